@@ -1,0 +1,43 @@
+"""How far is this transformer from Bayes-optimal?"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+__version__ = "0.1.0"
+
+if TYPE_CHECKING:
+    from .bench import evaluate
+    from .errors import CollapseWarning, ConvergenceError, LimitError
+    from .oracle import Posterior, PosteriorMean
+    from .priors import Besov, Mixture, MultiIndex
+
+__all__ = [
+    "Besov",
+    "CollapseWarning",
+    "ConvergenceError",
+    "LimitError",
+    "Mixture",
+    "MultiIndex",
+    "Posterior",
+    "PosteriorMean",
+    "evaluate",
+]
+
+# Names load on first use, so that `--help` pays for neither numba nor pandas.
+_HOMES = {
+    "bench": ["evaluate"],
+    "errors": ["CollapseWarning", "ConvergenceError", "LimitError"],
+    "oracle": ["Posterior", "PosteriorMean"],
+    "priors": ["Besov", "Mixture", "MultiIndex"],
+}
+
+
+def __getattr__(name: str) -> Any:
+    for module, names in _HOMES.items():
+        if name in names:
+            return getattr(import_module(f".{module}", __name__), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,183 @@
+"""A numba type for sixteen float64 values that move through the vector units together.
+
+numba's own vectoriser gives up on `exp`, early exits and short loops. Arithmetic and comparisons on
+`Lanes` work as on arrays, and numbers broadcast. LLVM maps them onto whatever the processor has.
+"""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+from numba.core import cgutils, types
+from numba.core.typeconv import Conversion
+from numba.core.typing.templates import AbstractTemplate, infer_global
+from numba.extending import intrinsic, lower_builtin, lower_cast, models, register_model
+
+WIDTH = 16
+_FLOAT, _INT, _INDEX = ir.DoubleType(), ir.IntType(64), ir.IntType(32)
+_FLOATS, _INTS, _FLAGS = (ir.VectorType(element, WIDTH) for element in (_FLOAT, _INT, ir.IntType(1)))
+
+
+class _LanesType(types.Type):
+    def can_convert_from(self, context: Any, other: types.Type) -> Conversion | None:
+        return Conversion.safe if isinstance(other, types.Float | types.Integer) else None
+
+
+class _MaskType(types.Type):
+    pass
+
+
+Lanes, Mask = _LanesType("Lanes"), _MaskType("Mask")
+register_model(_LanesType)(lambda manager, kind: models.PrimitiveModel(manager, kind, _FLOATS))
+register_model(_MaskType)(lambda manager, kind: models.PrimitiveModel(manager, kind, _FLAGS))
+
+
+def _repeat(builder: Any, value: Any) -> Any:
+    first = builder.insert_element(ir.VectorType(value.type, WIDTH)(ir.Undefined), value, _INDEX(0))
+    return builder.shuffle_vector(first, first, ir.VectorType(_INDEX, WIDTH)(None))
+
+
+@lower_cast(types.Number, _LanesType)
+def _broadcast(context: Any, builder: Any, source: Any, target: Any, value: Any) -> Any:
+    return _repeat(builder, context.cast(builder, value, source, types.float64))
+
+
+def _call(builder: Any, name: str, result: Any, *arguments: Any, **options: Any) -> Any:
+    kind = ir.FunctionType(result, [argument.type for argument in arguments])
+    return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), arguments, **options)
+
+
+def define(function: Callable[..., Any], signature: Any, build: Callable[..., Any]) -> None:
+    """Give `function` a meaning in compiled code whenever one of its arguments is `Lanes` or a `Mask`."""
+
+    class Template(AbstractTemplate):
+        def generic(self, arguments: Any, keywords: Any) -> Any:
+            applies = len(arguments) == len(signature.args) and {Lanes, Mask} & set(arguments)
+            return signature if applies else None
+
+    infer_global(function)(Template)
+    lower_builtin(function, *signature.args)(lambda context, builder, _, values: build(builder, *values))
+
+
+def llvm_function(name: str) -> Callable[..., Any]:
+    return lambda builder, *values: _call(builder, f"llvm.{name}.v{WIDTH}f64", _FLOATS, *values)
+
+
+def _arithmetic(instruction: str) -> Callable[..., Any]:
+    return lambda builder, left, right: getattr(builder, instruction)(left, right, flags=["contract"])
+
+
+def _comparison(symbol: str) -> Callable[..., Any]:
+    return lambda builder, left, right: builder.fcmp_ordered(symbol, left, right)
+
+
+for _name, _instruction in {"add": "fadd", "sub": "fsub", "mul": "fmul", "truediv": "fdiv"}.items():
+    for _prefix in ("", "i"):
+        define(getattr(operator, _prefix + _name), Lanes(Lanes, Lanes), _arithmetic(_instruction))
+define(operator.lt, Mask(Lanes, Lanes), _comparison("<"))
+define(operator.gt, Mask(Lanes, Lanes), _comparison(">"))
+define(operator.or_, Mask(Mask, Mask), ir.IRBuilder.or_)
+define(operator.invert, Mask(Mask), lambda builder, mask: builder.xor(mask, _FLAGS([1] * WIDTH)))
+define(operator.neg, Lanes(Lanes), ir.IRBuilder.fneg)
+define(abs, Lanes(Lanes), llvm_function("fabs"))
+
+
+def _primitive(build: Callable[..., Any], signature: Any) -> tuple[Any, Any]:
+    return signature, lambda context, builder, _, values: build(builder, *values)
+
+
+@intrinsic
+def spread(typing: Any, value: Any) -> Any:
+    """The same number in every lane."""
+    return _primitive(lambda builder, lanes: lanes, Lanes(Lanes))
+
+
+@intrinsic
+def total(typing: Any, values: Any) -> Any:
+    def build(builder: Any, lanes: Any) -> Any:
+        name = f"llvm.vector.reduce.fadd.v{WIDTH}f64"
+        return _call(builder, name, _FLOAT, _FLOAT(-0.0), lanes, fastmath=["reassoc"])
+
+    return _primitive(build, types.float64(Lanes))
+
+
+@intrinsic
+def largest(typing: Any, values: Any) -> Any:
+    name = f"llvm.vector.reduce.fmax.v{WIDTH}f64"
+    return _primitive(lambda builder, lanes: _call(builder, name, _FLOAT, lanes), types.float64(Lanes))
+
+
+@intrinsic
+def shift_bits(typing: Any, values: Any, left: Any, right: Any) -> Any:
+    """Shift the bit pattern of each lane left and then right, to reach its exponent or mantissa."""
+
+    def build(builder: Any, lanes: Any, left: Any, right: Any) -> Any:
+        bits = builder.shl(builder.bitcast(lanes, _INTS), _repeat(builder, left))
+        return builder.bitcast(builder.lshr(bits, _repeat(builder, right)), _FLOATS)
+
+    return _primitive(build, Lanes(Lanes, types.int64, types.int64))
+
+
+@intrinsic
+def merge_bits(typing: Any, left: Any, right: Any) -> Any:
+    def build(builder: Any, *lanes: Any) -> Any:
+        return builder.bitcast(builder.or_(*(builder.bitcast(each, _INTS) for each in lanes)), _FLOATS)
+
+    return _primitive(build, Lanes(Lanes, Lanes))
+
+
+def any_lane(builder: Any, mask: Any) -> Any:
+    return builder.icmp_unsigned("!=", builder.bitcast(mask, ir.IntType(WIDTH)), ir.IntType(WIDTH)(0))
+
+
+# Memory is addressed by the flat position in a C-contiguous float64 array, with no bounds checks.
+
+
+def _access(signature: Any, build: Callable[..., Any]) -> Any:
+    array = signature.args[0]
+    if not (isinstance(array, types.Array) and array.dtype == types.float64 and array.layout == "C"):
+        return None
+
+    def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        start = builder.gep(context.make_array(array)(context, builder, values[0]).data, [values[1]])
+        return build(builder, builder.bitcast(start, _FLOATS.as_pointer()), *values[2:])
+
+    return signature, generate
+
+
+def _first_lanes(builder: Any, count: Any) -> Any:
+    return builder.icmp_signed("<", _INTS(list(range(WIDTH))), _repeat(builder, count))
+
+
+@intrinsic
+def load(typing: Any, array: Any, position: Any) -> Any:
+    return _access(Lanes(array, types.intp), lambda builder, at: builder.load(at, align=8, typ=_FLOATS))
+
+
+@intrinsic
+def store(typing: Any, array: Any, position: Any, values: Any) -> Any:
+    def build(builder: Any, at: Any, lanes: Any) -> None:
+        builder.store(lanes, at, align=8)
+
+    return _access(types.void(array, types.intp, Lanes), build)
+
+
+@intrinsic
+def load_first(typing: Any, array: Any, position: Any, count: Any) -> Any:
+    """Load at most `count` values, and zeros after them."""
+
+    def build(builder: Any, at: Any, count: Any) -> Any:
+        name = f"llvm.masked.load.v{WIDTH}f64.p0"
+        return _call(builder, name, _FLOATS, at, _INDEX(8), _first_lanes(builder, count), _FLOATS(None))
+
+    return _access(Lanes(array, types.intp, types.int64), build)
+
+
+@intrinsic
+def store_first(typing: Any, array: Any, position: Any, values: Any, count: Any) -> Any:
+    def build(builder: Any, at: Any, lanes: Any, count: Any) -> None:
+        name = f"llvm.masked.store.v{WIDTH}f64.p0"
+        _call(builder, name, ir.VoidType(), lanes, at, _INDEX(8), _first_lanes(builder, count))
+
+    return _access(types.void(array, types.intp, Lanes, types.int64), build)

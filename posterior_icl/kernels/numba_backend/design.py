@@ -1,0 +1,153 @@
+"""The translates of φ at the points of a prompt: their values, combinations and Gram matrix."""
+
+import numpy as np
+
+from ..compiling import inlined, kernel
+from ..lanes import WIDTH, load_first, spread, store_first, total
+from .lapack import add_products
+from .taps import cell_of, tap_offsets, taps, tensor_taps
+
+_ROWS = 128  # examples handed to BLAS at once
+
+
+def translate_values(t: np.ndarray, table: np.ndarray, level: int) -> np.ndarray:
+    """Every translate of the level at each coordinate in t: [*t.shape, translates]."""
+    out = np.zeros((t.size, 2**level + table.shape[1] - 1))
+    _translate_values(t.flatten(), table, 2**level, out)
+    return out.reshape(*t.shape, out.shape[1])
+
+
+@kernel
+def _translate_values(t: np.ndarray, table: np.ndarray, cells: int, out: np.ndarray) -> None:
+    width = table.shape[1]
+    for point in range(len(t)):
+        cell = cell_of(t[point], cells)
+        for first in range(0, width, WIDTH):
+            values = taps(table, t[point] * cells - cell, first)
+            store_first(out, point * out.shape[1] + cell + first, values, width - first)
+
+
+def series_values(coefficients: np.ndarray, t: np.ndarray, table: np.ndarray, level: int) -> np.ndarray:
+    """Combinations [M, translates^d] of the translates, each at its own points [M, P, d]: [M, P]."""
+    width, out = table.shape[1], np.empty(t.shape[:2])
+    translates = 2**level + width - 1
+    offsets = tap_offsets(width, translates, t.shape[2] - 1) * translates
+    arrays = np.ascontiguousarray(coefficients), np.ascontiguousarray(t)
+    _series_values(*arrays, table, 2**level, offsets, np.empty(len(offsets)), out)
+    return out
+
+
+@kernel
+def _series_values(
+    coefficients: np.ndarray,
+    t: np.ndarray,
+    table: np.ndarray,
+    cells: int,
+    offsets: np.ndarray,
+    leading: np.ndarray,
+    out: np.ndarray,
+) -> None:
+    width, last = table.shape[1], t.shape[2] - 1
+    for function in range(len(t)):
+        for point in range(t.shape[1]):
+            corner = tensor_taps(table, cells, t[function, point], last, leading, 0)
+            cell = cell_of(t[function, point, last], cells)
+            start = function * coefficients.shape[1] + corner * (cells + width - 1) + cell
+            value = spread(0.0)
+            for first in range(0, width, WIDTH):
+                row = spread(0.0)
+                for tap in range(len(offsets)):
+                    row += leading[tap] * load_first(
+                        coefficients, start + offsets[tap] + first, width - first
+                    )
+                value += row * taps(table, t[function, point, last] * cells - cell, first)
+            out[function, point] = total(value)
+
+
+def gram(t: np.ndarray, y: np.ndarray, table: np.ndarray, level: int, period: int) -> np.ndarray:
+    """[F y]ᵀ[F y], where F holds the translates at t [B, n, d], folded by `period`.
+
+    The result is [B, period^d + 1, period^d + 1]. The time is linear in n and does not grow with the
+    level, because the examples of one cell share their few non-zero translates.
+    """
+    (prompts, n, dim), local = t.shape, table.shape[1] ** t.shape[2] + 1
+    out = np.zeros((prompts, period**dim + 1, period**dim + 1))
+    ends, examples = np.empty(2 ** (level * dim) + 1, dtype=np.int64), np.empty((n, dim + 1))
+    scratch = np.empty(_ROWS * local), np.empty((local, local)), np.empty(local, dtype=np.int64)
+    for prompt in range(prompts):
+        _sort_by_cell(t[prompt], y[prompt], 2**level, ends, examples)
+        _add_cells(examples, ends, table, 2**level, period, *scratch, out[prompt])
+    return out
+
+
+@inlined
+def _flat_cell(point: np.ndarray, cells: int) -> int:
+    index = 0
+    for axis in range(len(point)):
+        index = index * cells + cell_of(point[axis], cells)
+    return index
+
+
+@kernel
+def _sort_by_cell(t: np.ndarray, y: np.ndarray, cells: int, ends: np.ndarray, examples: np.ndarray) -> None:
+    """A counting sort. Afterwards `ends[cell]` is where the cell's run of `examples` stops."""
+    for cell in range(len(ends)):
+        ends[cell] = 0
+    for example in range(len(t)):
+        ends[_flat_cell(t[example], cells) + 1] += 1
+    for cell in range(1, len(ends)):
+        ends[cell] += ends[cell - 1]
+    for example in range(len(t)):
+        cell = _flat_cell(t[example], cells)
+        for axis in range(t.shape[1]):
+            examples[ends[cell], axis] = t[example, axis]
+        examples[ends[cell], t.shape[1]] = y[example]
+        ends[cell] += 1
+
+
+@kernel
+def _add_cells(
+    examples: np.ndarray,
+    ends: np.ndarray,
+    table: np.ndarray,
+    cells: int,
+    period: int,
+    rows: np.ndarray,
+    block: np.ndarray,
+    places: np.ndarray,
+    out: np.ndarray,
+) -> None:
+    dim, local, start = examples.shape[1] - 1, len(block), 0
+    for stop in ends[:-1]:
+        if stop == start:
+            continue
+        block.fill(0.0)
+        for first in range(start, stop, _ROWS):
+            count = min(_ROWS, stop - first)
+            for row in range(count):
+                tensor_taps(table, cells, examples[first + row], dim, rows, row * local)
+                rows[(row + 1) * local - 1] = examples[first + row, dim]
+            add_products(rows, count, block)
+        _find_places(examples[start], cells, table.shape[1], period, places)
+        places[-1] = len(out) - 1
+        _scatter(block, places, out)
+        start = stop
+
+
+@inlined
+def _find_places(example: np.ndarray, cells: int, width: int, period: int, places: np.ndarray) -> None:
+    places[0], count = 0, 1
+    for axis in range(len(example) - 1):
+        cell = cell_of(example[axis], cells)
+        for earlier in range(count - 1, -1, -1):
+            base = places[earlier] * period
+            for tap in range(width):
+                places[earlier * width + tap] = base + (cell + tap) % period
+        count *= width
+
+
+@inlined
+def _scatter(block: np.ndarray, places: np.ndarray, out: np.ndarray) -> None:
+    for row in range(len(block)):
+        for column in range(len(block)):
+            out[places[row], places[column]] += block[min(row, column), max(row, column)]

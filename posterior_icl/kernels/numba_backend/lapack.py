@@ -1,0 +1,63 @@
+"""SciPy's BLAS and LAPACK from compiled code, linked by name so that the kernels can be cached.
+
+The routines are column-major, so they see the transpose of each array here.
+"""
+
+from typing import Any
+
+import numpy as np
+from llvmlite.binding import add_symbol
+from numba.core import cgutils, types
+from numba.extending import get_cython_function_address, intrinsic
+
+from ..compiling import inlined
+
+_LOWER, _NO = ord("L"), ord("N")
+
+
+def _routine(library: str, name: str, arguments: int) -> Any:
+    symbol = f"posterior_icl_{name}"
+    add_symbol(symbol, get_cython_function_address(f"scipy.linalg.cython_{library}", name))
+    return types.ExternalFunction(symbol, types.void(*[types.voidptr] * arguments))
+
+
+_syrk, _potrf, _trtri = (
+    _routine("blas", "dsyrk", 10),
+    _routine("lapack", "dpotrf", 5),
+    _routine("lapack", "dtrtri", 6),
+)
+
+
+@intrinsic
+def _at(typing: Any, value: Any) -> Any:
+    """The address of an array's data, or of a copy of a scalar."""
+
+    def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        if isinstance(value, types.Array):
+            address = context.make_array(value)(context, builder, values[0]).data
+        else:
+            address = cgutils.alloca_once_value(builder, values[0])
+        return builder.bitcast(address, cgutils.voidptr_t)
+
+    return types.voidptr(value), generate
+
+
+@inlined
+def add_products(rows: np.ndarray, count: int, out: np.ndarray) -> None:
+    """Add the outer products of the first `count` rows, flat in `rows`, to the upper triangle of `out`."""
+    size, one = _at(np.int32(len(out))), _at(1.0)
+    lower, plain = _at(np.uint8(_LOWER)), _at(np.uint8(_NO))
+    _syrk(lower, plain, size, _at(np.int32(count)), one, _at(rows), size, one, _at(out), size)
+
+
+@inlined
+def cholesky(matrix: np.ndarray, status: np.ndarray) -> None:
+    """Replace the upper triangle by R, with RᵀR = matrix. `status` (int32) is non-zero on failure."""
+    size = _at(np.int32(len(matrix)))
+    _potrf(_at(np.uint8(_LOWER)), size, _at(matrix), size, _at(status))
+
+
+@inlined
+def invert_upper(matrix: np.ndarray, status: np.ndarray) -> None:
+    size = _at(np.int32(len(matrix)))
+    _trtri(_at(np.uint8(_LOWER)), _at(np.uint8(_NO)), size, _at(matrix), size, _at(status))

@@ -1,0 +1,1 @@
+"""The posterior regression function g_π."""

@@ -1,0 +1,122 @@
+"""What every prior offers: tasks and functions."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ..checks import whole
+from ..errors import LimitError
+from ..streams import Seed, generator, keys
+from ..threads import map_threads, slices
+from .functions import Functions
+from .inputs import Domain, draw_inputs
+
+if TYPE_CHECKING:
+    from .besov import WaveletPrior
+
+MAX_VALUES = 2**31  # float64 values that one call may return
+TASK_SHARE = 2e-3  # of the posterior variance, that the cut may remove from a task
+_CHUNK_VALUES = 2**17
+
+
+@dataclass(frozen=True)
+class Tasks:
+    x: np.ndarray  # [B, n, d]
+    y: np.ndarray  # [B, n]
+    x_query: np.ndarray  # [B, q, d]
+    truth: np.ndarray  # [B, q], without noise
+    component: np.ndarray  # [B], positions in `prior.components`
+
+
+class Prior(ABC):
+    """A finite mixture of wavelet priors; a single one is the mixture of itself."""
+
+    dim: int
+    inputs: Any
+
+    @property
+    @abstractmethod
+    def components(self) -> tuple["WaveletPrior", ...]: ...
+
+    @property
+    @abstractmethod
+    def weights(self) -> tuple[float, ...]: ...
+
+    @property
+    @abstractmethod
+    def domain(self) -> Domain: ...
+
+    @abstractmethod
+    def describe(self) -> dict[str, Any]:
+        """The settings as JSON values. Two priors are equal when their descriptions are."""
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Prior) and self.describe() == other.describe()
+
+    def __hash__(self) -> int:
+        return hash(repr(self.describe()))
+
+    @property
+    def bound(self) -> float:
+        """An upper bound on |g| over the support."""
+        return max(component.series.bound for component in self.components)
+
+    def draw_inputs(self, rng: np.random.Generator, count: int) -> np.ndarray:
+        return draw_inputs(self.inputs, self.domain, rng, count)
+
+    def sample(self, count: int, n: int, queries: int = 1, seed: Seed = 0, stream: str = "tasks") -> Tasks:
+        """`count` prompts of `n` examples. "training" and "validation" are the other streams."""
+        count, n, queries = whole("count", count), whole("n", n), whole("queries", queries)
+        _check_size(count * (n + queries + 1) * (self.dim + 1))
+        depths = [each.depth_for(n, TASK_SHARE) for each in self.components]
+        rng = generator(seed, stream)
+        component, function_keys, noise_keys = self._pick(rng, count), keys(rng, count), keys(rng, count)
+        x = self.draw_inputs(rng, count * n).reshape(count, n, self.dim)
+        x_query = self.draw_inputs(rng, count * queries).reshape(count, queries, self.dim)
+        y, truth = np.empty((count, n)), np.empty((count, queries))
+
+        def fill(job: tuple[int, np.ndarray]) -> None:
+            index, rows = job
+            draws = self.components[index].draw(function_keys[rows], depths[index])
+            y[rows], truth[rows] = draws(x[rows]), draws(x_query[rows])
+
+        def add_noise(rows: slice) -> None:
+            noise = generator(int(noise_keys[rows.start]) % 2**63, stream).standard_normal(y[rows].shape)
+            noise *= deviations[rows, None]
+            y[rows] += noise
+
+        jobs = []
+        for index, each in enumerate(self.components):
+            rows = np.flatnonzero(component == index)
+            values = each.series.size(depths[index]) + n + queries
+            jobs += [(index, rows[part]) for part in slices(len(rows), _CHUNK_VALUES // values)]
+        map_threads(fill, jobs)
+        deviations = np.array([each.noise for each in self.components])[component]
+        map_threads(add_noise, slices(count, _CHUNK_VALUES // (n + 1)))
+        return Tasks(x, y, x_query, truth, component)
+
+    def functions(self, count: int, seed: Seed = 0, n: int = 128) -> Functions:
+        """`count` regression functions, cut deep enough for prompts of `n` examples."""
+        depths = [each.depth_for(whole("n", n), TASK_SHARE) for each in self.components]
+        return self.draw_functions(generator(seed, "oracle"), whole("count", count), depths)
+
+    def draw_functions(self, rng: np.random.Generator, count: int, depths: list[int]) -> Functions:
+        pairs = list(zip(self.components, depths, strict=True))
+        _check_size(count * max(each.series.size(depth) for each, depth in pairs))
+        component, function_keys = self._pick(rng, count), keys(rng, count)
+        groups = [
+            each.draw(function_keys[component == index], depth) for index, (each, depth) in enumerate(pairs)
+        ]
+        return Functions(self, component, tuple(groups))
+
+    def _pick(self, rng: np.random.Generator, count: int) -> np.ndarray:
+        return rng.choice(len(self.weights), count, p=self.weights)
+
+
+def _check_size(values: int) -> None:
+    if values > MAX_VALUES:
+        raise LimitError(
+            f"this needs {values:,} values and the limit is {MAX_VALUES:,}; ask in smaller batches"
+        )

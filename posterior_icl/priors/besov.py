@@ -1,0 +1,177 @@
+"""The two wavelet priors of Ma, Wang and Samworth (arXiv:2510.23254)."""
+
+import math
+from dataclasses import dataclass, fields
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy.special import ndtri
+
+from ..checks import one_of, positive, whole
+from ..errors import LimitError
+from ..kernels.counter import derive
+from ..kernels.numba_backend import uniforms
+from ..threads import slices
+from ..wavelets import BASES, tensor_basis, vanishing_moments
+from .base import Prior
+from .functions import Draws
+from .inputs import Ball, Cube, fingerprint
+from .series import Series
+
+MAX_BESOV_DIM, MAX_AMBIENT_DIM, MAX_INDEX_DIM = 3, 20, 2
+_CACHED_VALUES = 2**17  # coefficients synthesised at once, to stay in the processor's cache
+
+
+class WaveletPrior(Prior):
+    """g(x) is a random wavelet series of `index_dim` coordinates, observed with Gaussian noise."""
+
+    alpha: float
+    index_dim: int
+    noise: float
+    scale: float
+    basis: str
+    wavelet: str
+    coarse_range: tuple[float, float]
+    extra_levels: int
+
+    def __post_init__(self) -> None:
+        checked: dict[str, Any] = {
+            name: positive(name, getattr(self, name)) for name in ("alpha", "noise", "scale")
+        }
+        checked["dim"] = whole("dim", self.dim, 1)
+        checked["extra_levels"] = whole("extra_levels", self.extra_levels)
+        checked["coarse_range"] = _interval(self.coarse_range)
+        one_of("basis", self.basis, BASES)
+        vanishing_moments(self.wavelet)
+        vars(self).update(checked)
+        self._check_dimensions()
+        vars(self)["_fingerprint"] = fingerprint(self.inputs, self.domain)
+
+    def _check_dimensions(self) -> None:
+        raise NotImplementedError
+
+    def _directions(self, keys: np.ndarray) -> np.ndarray | None:
+        return None
+
+    @property
+    def components(self) -> tuple["WaveletPrior", ...]:
+        return (self,)
+
+    @property
+    def weights(self) -> tuple[float, ...]:
+        return (1.0,)
+
+    @property
+    def series(self) -> Series:
+        return Series(
+            tensor_basis(self.basis, self.wavelet, self.index_dim), self.alpha, self.scale, self.coarse_range
+        )
+
+    def describe(self) -> dict[str, Any]:
+        settings = {field.name: getattr(self, field.name) for field in fields(self)}  # type: ignore[arg-type]
+        settings.update(coarse_range=list(self.coarse_range), inputs=vars(self)["_fingerprint"])
+        return {"family": type(self).__name__, **settings}
+
+    def depth_for(self, n: int, share: float) -> int:
+        """Where drawn functions are cut for prompts of length n."""
+        depth = self.series.depth_for(n, self.noise, share) + self.extra_levels
+        self.series.size(depth)
+        return depth
+
+    def draw(self, keys: np.ndarray, depth: int) -> Draws:
+        series = self.series
+        coefficients = np.empty((len(keys), series.size(depth)))
+        for rows in slices(len(keys), _CACHED_VALUES // coefficients.shape[1]):
+            coefficients[rows] = series.draw(keys[rows], depth).T
+        return Draws(series.basis, depth, coefficients, self._directions(keys))
+
+
+@dataclass(frozen=True, eq=False)
+class Besov(WaveletPrior):
+    """Equation (7) on the unit cube, with smoothness `alpha` and C0 = `scale`.
+
+    Detail coefficients are uniform on [-1, 1] and coarse ones on `coarse_range`. `inputs` is the
+    distribution of X: uniform by default, a SciPy distribution for each coordinate, or a function
+    `(rng, shape)`. `extra_levels` cuts the series that much deeper than the automatic choice.
+    """
+
+    alpha: float
+    dim: int = 1
+    noise: float = 0.1
+    scale: float = 2.0
+    basis: str = "periodic"
+    wavelet: str = "db6"
+    coarse_range: tuple[float, float] = (-1.0, 1.0)
+    inputs: Any = None
+    extra_levels: int = 0
+
+    @property
+    def index_dim(self) -> int:  # type: ignore[override]
+        return self.dim
+
+    @cached_property
+    def domain(self) -> Cube:
+        return Cube(self.dim)
+
+    def _check_dimensions(self) -> None:
+        if self.dim > MAX_BESOV_DIM:
+            raise LimitError(
+                f"Besov takes dim from 1 to {MAX_BESOV_DIM}, not {self.dim}: each level has 2^dim times the "
+                f"terms of the last. MultiIndex takes dim up to {MAX_AMBIENT_DIM}"
+            )
+
+
+@dataclass(frozen=True, eq=False)
+class MultiIndex(WaveletPrior):
+    """Equation (10) on the unit ball: a `Besov` function of (Uᵀx + 1)/2, for a uniform orthonormal U."""
+
+    alpha: float
+    dim: int = 5
+    index_dim: int = 1
+    noise: float = 0.1
+    scale: float = 2.0
+    basis: str = "periodic"
+    wavelet: str = "db6"
+    coarse_range: tuple[float, float] = (-1.0, 1.0)
+    inputs: Any = None
+    extra_levels: int = 0
+
+    @cached_property
+    def domain(self) -> Ball:
+        return Ball(self.dim)
+
+    def _check_dimensions(self) -> None:
+        vars(self)["index_dim"] = whole("index_dim", self.index_dim, 1)
+        if self.dim > MAX_AMBIENT_DIM:
+            raise LimitError(f"MultiIndex takes dim from 1 to {MAX_AMBIENT_DIM}, not {self.dim}")
+        if self.index_dim > min(self.dim, MAX_INDEX_DIM):
+            raise LimitError(
+                f"index_dim must be from 1 to {min(self.dim, MAX_INDEX_DIM)}, not {self.index_dim}"
+            )
+
+    def _directions(self, keys: np.ndarray) -> np.ndarray:
+        normals = ndtri(uniforms(derive(keys, -1), self.dim * self.index_dim))
+        return orthonormalise(normals.reshape(len(keys), self.dim, self.index_dim))
+
+
+def orthonormalise(frames: Any) -> Any:
+    """Gram-Schmidt, in place, on the columns of [..., d, p]. It makes a Gaussian matrix a uniform frame."""
+    for index in range(frames.shape[-1]):
+        column = frames[..., index]
+        for earlier in range(index):
+            column -= frames[..., earlier] * (frames[..., earlier] * column).sum(-1)[..., None]
+        column /= ((column * column).sum(-1) ** 0.5)[..., None]
+    return frames
+
+
+def _interval(value: Any) -> tuple[float, float]:
+    try:
+        low, high = map(float, value)
+    except (TypeError, ValueError):
+        low = high = math.nan
+    if not -math.inf < low < high < math.inf:
+        raise ValueError(
+            f"coarse_range must be two finite numbers (low, high) with low < high, not {value!r}"
+        )
+    return low, high

@@ -1,0 +1,63 @@
+"""Mixtures of priors: equations (9) and (11)."""
+
+import math
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from ..prompts import as_finite
+from .base import Prior
+from .besov import WaveletPrior
+from .inputs import Domain
+
+
+class Mixture(Prior):
+    """Draw a component by `weights` (equal by default; scaled to sum to 1), then a task from it.
+
+    Nested mixtures are flattened. Components may differ in everything but the distribution of X.
+    """
+
+    def __init__(self, components: Iterable[Prior], weights: Any = None) -> None:
+        priors = [components] if isinstance(components, Prior) else list(components)
+        if not priors or not all(isinstance(prior, Prior) for prior in priors):
+            raise ValueError(f"a Mixture needs a list of one or more priors, not {priors!r}")
+        shares = np.ones(len(priors)) if weights is None else as_finite("weights", weights)
+        if shares.shape != (len(priors),) or (shares < 0).any() or not shares.any():
+            raise ValueError(
+                f"weights must be {len(priors)} numbers, each at least 0 and not all 0; got {shares.tolist()}"
+            )
+        flat = [
+            share * weight
+            for share, prior in zip(shares.tolist(), priors, strict=True)
+            for weight in prior.weights
+        ]
+        # Weights that already sum to 1 keep their bits, so that a described mixture comes back equal.
+        total = 1.0 if math.isclose(math.fsum(flat), 1, rel_tol=1e-14) else math.fsum(flat)
+        self._weights = tuple(weight / total for weight in flat)
+        self._components = tuple(component for prior in priors for component in prior.components)
+        if len({(each.domain, each.describe()["inputs"]) for each in self._components}) > 1:
+            raise ValueError(
+                "the components of a Mixture must share their domain, dim and inputs: "
+                "the posterior's weights assume one distribution of X"
+            )
+        self.dim, self.inputs = self._components[0].dim, self._components[0].inputs
+
+    @property
+    def components(self) -> tuple[WaveletPrior, ...]:
+        return self._components
+
+    @property
+    def weights(self) -> tuple[float, ...]:
+        return self._weights
+
+    @property
+    def domain(self) -> Domain:
+        return self._components[0].domain
+
+    def describe(self) -> dict[str, Any]:
+        components = [component.describe() for component in self._components]
+        return {"family": "Mixture", "components": components, "weights": list(self._weights)}
+
+    def __repr__(self) -> str:
+        return f"Mixture({list(self._components)!r}, weights={list(self._weights)!r})"

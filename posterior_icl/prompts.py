@@ -1,0 +1,84 @@
+"""Reading prompts from whatever container the caller holds them in."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from array_api_compat import is_torch_array
+
+
+@dataclass(frozen=True)
+class Prompts:
+    """Finite, contiguous float64 arrays with a batch axis. They may share memory with the caller's."""
+
+    x: np.ndarray  # [B, n, d]
+    y: np.ndarray  # [B, n]
+    x_query: np.ndarray  # [B, q, d]
+    batched: bool
+    tensor: Any  # one of the caller's tensors, or None
+
+    def restore(self, result: np.ndarray) -> Any:
+        """A result with a leading batch axis, in the caller's container and on their device."""
+        return like(self.tensor, result if self.batched else result[0])
+
+
+def like(tensor: Any, result: np.ndarray) -> Any:
+    """`result` on the device of `tensor`, in its precision but no less than float32."""
+    if not is_torch_array(tensor):
+        return result
+    import torch
+
+    dtype = torch.float64 if tensor.dtype == torch.float64 else torch.float32
+    return torch.as_tensor(result, dtype=dtype, device=tensor.device)
+
+
+def as_finite(name: str, values: Any) -> np.ndarray:
+    """A float64 array of real, finite numbers."""
+    if is_torch_array(values):
+        values = values.detach().cpu()
+        values = (values.double() if values.is_floating_point() else values).numpy()
+    try:
+        array = np.ma.filled(values.astype(float), np.nan) if np.ma.isMA(values) else np.asarray(values)
+        if array.dtype.kind not in "biufO":
+            raise TypeError(f"its dtype is {array.dtype}")
+        array = np.asarray(array, dtype=np.float64, order="C")
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"{name} must be a rectangular array of real numbers: {error}") from error
+    if not np.isfinite(array).all():
+        position = first_position(~np.isfinite(array))
+        raise ValueError(f"{name}{list(position)} is {array[position]}; every value must be finite")
+    # numba compiles once more for read-only arrays.
+    return array if array.flags.writeable else array.copy()
+
+
+def first_position(mask: np.ndarray) -> tuple[int, ...]:
+    return tuple(int(index) for index in np.unravel_index(mask.argmax(), mask.shape))
+
+
+def read_prompts(x: Any, y: Any, x_query: Any, dim: int) -> Prompts:
+    """Accept one prompt or a batch, with or without the trailing axes of length one."""
+    tensor = next((values for values in (x_query, x, y) if is_torch_array(values)), None)
+    x, y, x_query = as_finite("x", x), as_finite("y", y), as_finite("x_query", x_query)
+    shapes = f"x {list(x.shape)}, y {list(y.shape)} and x_query {list(x_query.shape)}"
+    # When d = 1, x of shape [n, 1] is one prompt's column, not n prompts with one example each.
+    batched = x.ndim == 3 or (x.ndim == 2 and dim == 1 and x.shape[1] != 1)
+    if not batched:
+        x, y, x_query = x[None], y[None], x_query[None]
+    elif x_query.ndim == 1 or (x_query.ndim == 2 and dim > 1):
+        x_query = np.repeat(x_query[None], len(x), axis=0)
+    x, x_query = _with_coordinates(x, dim), _with_coordinates(x_query, dim)
+    if y.ndim == 3 and y.shape[2] == 1:
+        y = y[..., 0]
+    points_fit = all(points.ndim == 3 and points.shape[2] == dim for points in (x, x_query))
+    if not points_fit or y.shape != x.shape[:2] or len(x_query) != len(x):
+        raise ValueError(
+            f"expected x [B, n, {dim}], y [B, n] and x_query [B, q, {dim}], "
+            f"or the same without B for one prompt; got {shapes}"
+        )
+    return Prompts(x, y, x_query, batched, tensor)
+
+
+def _with_coordinates(points: np.ndarray, dim: int) -> np.ndarray:
+    if points.ndim == 2 and (dim == 1 or points.shape[1] == 0):
+        return points.reshape(*points.shape, dim)
+    return points

@@ -1,0 +1,18 @@
+"""Wavelet bases on [0, 1] and their tensor products."""
+
+from functools import cache
+
+from .basis import Basis, LineBasis, PeriodicBasis
+from .daubechies import vanishing_moments
+from .tensor import TensorBasis
+
+__all__ = ["BASES", "Basis", "TensorBasis", "tensor_basis", "vanishing_moments"]
+
+_CLASSES = {"periodic": PeriodicBasis, "line": LineBasis}
+BASES = tuple(_CLASSES)
+
+
+@cache
+def tensor_basis(name: str, wavelet: str, dim: int) -> TensorBasis:
+    """The one shared instance, so that equal bases share their tables and compare by identity."""
+    return TensorBasis(_CLASSES[name](vanishing_moments(wavelet)), dim)

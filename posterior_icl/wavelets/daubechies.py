@@ -1,0 +1,46 @@
+"""Daubechies filters, and exact dyadic values of the scaling function."""
+
+from functools import cache
+
+import numpy as np
+import pywt
+
+# log2 of the table's cells. Rough wavelets need finer tables for the same interpolation error.
+_TABLE_DEPTH = {1: 0, 2: 20, 3: 17, 4: 14}
+_SMOOTH_TABLE_DEPTH = 12
+
+
+def vanishing_moments(wavelet: str) -> int:
+    names = pywt.wavelist("db")
+    if wavelet not in names:
+        raise ValueError(f"wavelet must be one of {names[0]!r} to {names[-1]!r}, not {wavelet!r}")
+    return int(wavelet[2:])
+
+
+@cache
+def filters(moments: int) -> tuple[np.ndarray, np.ndarray]:
+    """(h, g) with φ(t) = Σ h[k] φ(2t - k) and ψ(t) = Σ g[k] φ(2t - k)."""
+    wavelet = pywt.Wavelet(f"db{moments}")
+    return np.sqrt(2) * np.array(wavelet.rec_lo), np.sqrt(2) * np.array(wavelet.rec_hi)
+
+
+@cache
+def scaling_table(moments: int) -> np.ndarray:
+    """The 2N - 1 translates of φ that meet [0, 1], leftmost first, on a dyadic grid: [cells + 1, 2N - 1].
+
+    The values solve the refinement equation. Those of `pywt.Wavelet.wavefun` are off by part of a step.
+    """
+    if moments == 1:
+        return np.ones((2, 1))
+    low, width = filters(moments)[0], 2 * moments - 1
+    # With v(t)[i] = φ(t + i), v((t + digit) / 2) = halves[digit] @ v(t).
+    taps = 2 * np.arange(width)[:, None] - np.arange(width)
+    padded = np.pad(low, width)
+    halves = [padded[taps + digit + width] for digit in (0, 1)]
+    fixed_point = np.vstack([halves[0] - np.eye(width), np.ones(width)])
+    at_integers = np.linalg.lstsq(fixed_point, np.eye(width + 1)[-1])[0]
+    values = at_integers[None]
+    for _ in range(_TABLE_DEPTH.get(moments, _SMOOTH_TABLE_DEPTH)):
+        values = np.vstack([values @ half.T for half in halves])
+    values = np.vstack([values, np.append(at_integers[1:], 0)])
+    return np.ascontiguousarray(values[:, ::-1])

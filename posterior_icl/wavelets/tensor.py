@@ -1,0 +1,134 @@
+"""Tensor products of a basis, and the fast transforms between coefficients and translates.
+
+A series of *depth* J holds the coarse part and the wavelets of the levels below J, in that order, so a
+shallower series is a prefix of a deeper one. It is a combination of the translates of level J.
+"""
+
+from functools import cache
+from typing import Any
+
+import numpy as np
+from array_api_compat import array_namespace, device
+
+from .basis import Basis
+
+_DENSE_UP_TO = 160  # rows; above this the sparse product is faster
+
+
+class TensorBasis:
+    def __init__(self, axis: Basis, dim: int) -> None:
+        self.axis, self.dim = axis, dim
+        self.least_depth = max(axis.coarsest, axis.first_detail) + 1
+        self.coarse_count = axis.size(axis.coarsest) ** dim
+        # Per instance, and instances live as long as the process.
+        self._step, self.factors, self.squared_norms = map(
+            cache, (self._build_step, self._factors, self._norms)
+        )
+        self._detail_positions = cache(self._find_detail_positions)
+
+    def detail_levels(self, depth: int) -> range:
+        return range(self.least_depth - 1, depth)
+
+    def detail_count(self, level: int) -> int:
+        return (2**self.dim - 1) * self.axis.size(level) ** self.dim
+
+    def count(self, depth: int) -> int:
+        return self.coarse_count + sum(map(self.detail_count, self.detail_levels(depth)))
+
+    def synthesise(self, coefficients: np.ndarray, depth: int) -> np.ndarray:
+        """[count(depth), M] to the coefficients of the translates, [translates^d, M]."""
+        values, start = coefficients[: self.coarse_count], self.coarse_count
+        draws = coefficients.shape[1]
+        for level in range(self.axis.coarsest, depth):
+            size = self.axis.size(level)
+            block = np.zeros((2 * size,) * self.dim + (draws,))
+            block[(slice(size),) * self.dim] = values.reshape((size,) * self.dim + (draws,))
+            block = block.reshape((2 * size) ** self.dim, draws)
+            if level >= self.axis.first_detail:
+                stop = start + self.detail_count(level)
+                block[self._detail_positions(level)] = coefficients[start:stop]
+                start = stop
+            values = self._on_each_axis(self._step(level, level == depth - 1), block)
+        return values
+
+    def analyse(self, sums: Any, depth: int, wanted: np.ndarray) -> Any:
+        """Sums against the folded translates, [B, period^d, C], to sums against the `wanted` functions.
+
+        This is the adjoint of `synthesise`; `wanted` holds increasing positions in the series.
+        """
+        xp, place = array_namespace(sums), device(sums)
+        parts, stop = [], self.count(depth)
+        for level in reversed(range(self.axis.coarsest, depth)):
+            step = self._dense_step(level, level == depth - 1)
+            rows = self.axis.period(depth) if level == depth - 1 else len(step)
+            block = self._on_each_axis(xp.asarray(step[:rows].T, device=place), sums)
+            if level >= self.axis.first_detail:
+                start = stop - self.detail_count(level)
+                here = wanted[(wanted >= start) & (wanted < stop)] - start
+                parts.append(block[:, self._detail_positions(level)[here]])
+                stop = start
+            size = self.axis.size(level)
+            block = xp.reshape(block, (len(sums),) + (2 * size,) * self.dim + (-1,))
+            sums = xp.reshape(
+                block[(slice(None),) + (slice(size),) * self.dim], (len(sums), size**self.dim, -1)
+            )
+        return xp.concat([sums[:, wanted[wanted < stop]], *reversed(parts)], axis=1)
+
+    def axis_values(self, translates: Any, depth: int) -> list[Any]:
+        """From the translates' values at some points, [..., translates], those of each level's functions.
+
+        Entry ℓ - ℓ0 is [..., 2 size(ℓ)]: the scaling functions of level ℓ, then its wavelets.
+        """
+        xp, place = array_namespace(translates), device(translates)
+        levels, values = [], xp.reshape(translates, (-1, translates.shape[-1]))
+        for level in reversed(range(self.axis.coarsest, depth)):
+            values = values @ xp.asarray(self._dense_step(level, level == depth - 1), device=place)
+            levels.append(xp.reshape(values, (*translates.shape[:-1], values.shape[-1])))
+            values = values[:, : self.axis.size(level)]
+        return levels[::-1]
+
+    def _factors(self, depth: int) -> np.ndarray:
+        """For each function, its factor on each axis as a column of the joined `axis_values`: [d, count]."""
+        size = self.axis.size(self.axis.coarsest)
+        parts, offset = [np.indices((size,) * self.dim).reshape(self.dim, -1)], 0
+        for level in range(self.axis.coarsest, depth):
+            width = 2 * self.axis.size(level)
+            if level >= self.axis.first_detail:
+                parts.append(
+                    offset + np.array(np.unravel_index(self._detail_positions(level), (width,) * self.dim))
+                )
+            offset += width
+        return np.concatenate(parts, axis=1)
+
+    def _norms(self, depth: int) -> np.ndarray:
+        """∫ f² over the cube for each function: [count]."""
+        levels = range(self.axis.coarsest, depth)
+        return np.concatenate([self.axis.squared_norms(level) for level in levels])[self.factors(depth)].prod(
+            0
+        )
+
+    def _find_detail_positions(self, level: int) -> np.ndarray:
+        """Where, in the flattened products of a level's functions, at least one factor is a wavelet."""
+        size = self.axis.size(level)
+        is_detail = np.ones((2 * size,) * self.dim, dtype=bool)
+        is_detail[(slice(size),) * self.dim] = False
+        return np.flatnonzero(is_detail)
+
+    def _build_step(self, level: int, last: bool) -> Any:
+        step = self.axis.two_scale(level)
+        if last:
+            step = self.axis.in_translates(level + 1) @ step
+        return step if self.dim == 1 and step.shape[0] > _DENSE_UP_TO else step.toarray()
+
+    def _dense_step(self, level: int, last: bool) -> np.ndarray:
+        step = self._step(level, last)
+        return step if isinstance(step, np.ndarray) else step.toarray()
+
+    def _on_each_axis(self, matrix: Any, values: Any) -> Any:
+        """Apply [rows, columns] to every axis of [..., columns^d, C]."""
+        if self.dim == 1:
+            return matrix @ values
+        (rows, columns), (*batch, _, trailing) = matrix.shape, values.shape
+        for axis in reversed(range(self.dim)):
+            values = matrix @ values.reshape(-1, columns, columns**axis * trailing)
+        return values.reshape(*batch, rows**self.dim, trailing)
