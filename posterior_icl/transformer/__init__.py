@@ -1,0 +1,17 @@
+"""Transformers that learn in context: their layers, their training and their checkpoints."""
+
+from posterior_icl.transformer.architecture import Architecture
+from posterior_icl.transformer.predictor import TransformerPredictor, load_transformer
+from posterior_icl.transformer.pretrained import transformer_for
+from posterior_icl.transformer.recipe import RECIPES, Recipe
+from posterior_icl.transformer.training import train
+
+__all__ = [
+    "RECIPES",
+    "Architecture",
+    "Recipe",
+    "TransformerPredictor",
+    "load_transformer",
+    "train",
+    "transformer_for",
+]

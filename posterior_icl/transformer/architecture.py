@@ -1,0 +1,47 @@
+"""The shape of a transformer, as plain data that a checkpoint can carry."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal, get_args
+
+from posterior_icl.checks import one_of, whole
+
+Kind = Literal["encoder", "gpt2", "definitions"]
+Activation = Literal["relu", "gelu", "silu"]
+
+
+@dataclass(frozen=True)
+class Architecture:
+    """Which transformer, and how large.
+
+    Attributes:
+        kind: `encoder` takes many queries a sequence, each attending to the examples alone, and
+            has gated feed-forward layers. `gpt2` is the model of the paper's Section 5 and
+            `definitions` that of its Definitions 1 to 4; both take one query a sequence.
+        layers, heads, width, hidden: L, H, d_model and d_ffn.
+        frequencies: an `encoder` also reads sin(πkx) and cos(πkx) for k up to this.
+    """
+
+    kind: Kind = "encoder"
+    layers: int = 3
+    heads: int = 3
+    width: int = 48
+    hidden: int = 96
+    activation: Activation = "gelu"
+    frequencies: int = 0
+
+    def __post_init__(self) -> None:
+        one_of("kind", self.kind, get_args(Kind))
+        one_of("activation", self.activation, get_args(Activation))
+        for name, least in {"layers": 1, "heads": 1, "width": 1, "hidden": 1, "frequencies": 0}.items():
+            vars(self)[name] = whole(name, getattr(self, name), least)
+        if self.kind != "definitions" and self.width % self.heads:
+            raise ValueError(f"width ({self.width}) must be a multiple of heads ({self.heads})")
+        if self.frequencies and not self.many_queries:
+            raise ValueError(f"frequencies must be 0 for {self.kind!r}, which reads x as it is")
+
+    @property
+    def many_queries(self) -> bool:
+        """Whether queries can share a sequence without changing each other's predictions."""
+        return self.kind == "encoder"

@@ -1,0 +1,60 @@
+"""A transformer for any prior: a shipped one where there is one, otherwise one trained once and kept."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+from collections import Counter
+from pathlib import Path
+
+import filelock
+import platformdirs
+import torch
+
+from posterior_icl.priors import Prior
+from posterior_icl.transformer.checkpoints import FORMAT_VERSION, MODEL_FILE, Checkpoint
+from posterior_icl.transformer.predictor import TransformerPredictor, load_transformer
+from posterior_icl.transformer.recipe import RECIPES, Recipe
+from posterior_icl.transformer.training import train
+
+SHIPPED = Path(__file__).parent / "weights"
+
+
+def transformer_for(
+    prior: Prior, device: str | torch.device = "cpu", progress: bool = True, recipe: Recipe | None = None
+) -> TransformerPredictor:
+    """The shipped model for this prior, or else a small one from the user's cache folder.
+
+    A missing one is trained first, which takes two or three minutes on two cores and resumes if it
+    is interrupted. `POSTERIOR_ICL_CACHE` moves the cache. With a `recipe`, shipped models are skipped.
+    """
+    if recipe is None:
+        for path in sorted(SHIPPED.glob("*.safetensors")):
+            checkpoint = Checkpoint.load(path)
+            if _shares(checkpoint.prior) == _shares(prior):
+                return TransformerPredictor(checkpoint.network(), prior, checkpoint.recipe.lengths, device)
+        recipe = RECIPES["small"]
+    folder = _cache_folder(prior, recipe)
+    if not (folder / MODEL_FILE).exists():
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        # A second caller waits here, and then finds the run finished.
+        with filelock.FileLock(folder.with_suffix(".lock")):
+            train(
+                prior, folder, recipe, device=device, oracle=False, validation_prompts=64, progress=progress
+            )
+    return load_transformer(folder, device)
+
+
+def _shares(prior: Prior) -> Counter[Prior]:
+    """The weight of each component, in whatever order a mixture lists them."""
+    shares: Counter[Prior] = Counter()
+    for component, weight in zip(prior.components, prior.weights, strict=True):
+        shares[component] += weight  # type: ignore[assignment]
+    return shares
+
+
+def _cache_folder(prior: Prior, recipe: Recipe) -> Path:
+    cache = os.environ.get("POSTERIOR_ICL_CACHE") or platformdirs.user_cache_dir("posterior-icl")
+    settings = json.dumps([FORMAT_VERSION, prior.describe(), recipe.describe()], sort_keys=True)
+    return Path(cache, "transformers", hashlib.sha256(settings.encode()).hexdigest()[:16])

@@ -1,0 +1,162 @@
+"""Everything that decides the outcome of a training run, apart from the prior."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import asdict, dataclass, replace
+from typing import Any, Literal, get_args
+
+from posterior_icl.checks import one_of, positive, whole
+from posterior_icl.transformer.architecture import Architecture
+
+Optimizer = Literal["muon", "adamw"]
+Schedule = Literal["linear", "cosine"]
+Targets = Literal["truth", "noisy"]
+
+# The share of a run over which the linear schedule falls from its plateau to zero.
+_DECAY = 0.7
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """How to train. The defaults take two or three minutes on two cores.
+
+    Attributes:
+        lengths: the shortest and the longest n.
+        queries: the queries of each prompt.
+        fill: whether a prompt shorter than the longest uses its spare tokens for more queries.
+        targets: g at the query (`truth`) or a fresh response (`noisy`). Both have the posterior
+            mean as their minimiser.
+        batch: the prompts in one step, over all processes together.
+        prompts: T of equation (1), the size of a fixed training set; None draws fresh prompts.
+        prompts_per_function: how many prompts of a step share one regression function.
+        optimizer: `muon` is Muon for the blocks' matrices and AdamW for the rest.
+        schedule: after the warm-up, a plateau and a `linear` fall, or a `cosine`.
+        warmup: the share of the steps over which the learning rate rises.
+        dimension_curriculum: the first share of the steps, over which d grows from its least.
+        smoothness_curriculum: the share after that, over which rougher components join.
+    """
+
+    architecture: Architecture = Architecture(frequencies=8)  # noqa: RUF009 (it is frozen)
+    lengths: tuple[int, int] = (8, 128)
+    queries: int = 16
+    fill: bool = True
+    targets: Targets = "truth"
+    steps: int = 2000
+    batch: int = 32
+    prompts: int | None = None
+    prompts_per_function: int = 1
+    optimizer: Optimizer = "muon"
+    learning_rate: float = 5e-3
+    weight_decay: float = 0.05
+    schedule: Schedule = "linear"
+    warmup: float = 0.02
+    dimension_curriculum: float = 0.0
+    smoothness_curriculum: float = 0.0
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        shortest, longest = self.lengths
+        shortest = whole("the shortest length", shortest, 1)
+        checked: dict[str, Any] = {
+            "lengths": (shortest, whole("the longest length", longest, shortest)),
+            "prompts": None if self.prompts is None else whole("prompts", self.prompts, 1),
+            "learning_rate": positive("learning_rate", self.learning_rate),
+            "seed": whole("seed", self.seed),
+            "fill": bool(self.fill),
+        }
+        for name in ("queries", "steps", "batch", "prompts_per_function"):
+            checked[name] = whole(name, getattr(self, name), 1)
+        for name in ("weight_decay", "warmup", "dimension_curriculum", "smoothness_curriculum"):
+            checked[name] = float(getattr(self, name))
+            if not 0 <= checked[name] <= 1:
+                raise ValueError(f"{name} must be from 0 to 1, not {checked[name]}")
+        for name, choices in {"targets": Targets, "optimizer": Optimizer, "schedule": Schedule}.items():
+            one_of(name, getattr(self, name), get_args(choices))
+        vars(self).update(checked)
+        self._check_combination()
+
+    def _check_combination(self) -> None:
+        curriculum = self.dimension_curriculum + self.smoothness_curriculum
+        if curriculum >= 1:
+            raise ValueError("the two curricula must add up to less than 1, to reach the prior")
+        if self.batch % self.prompts_per_function:
+            raise ValueError(
+                f"batch ({self.batch}) must be a multiple of prompts_per_function "
+                f"({self.prompts_per_function})"
+            )
+        if not self.architecture.many_queries and (self.queries > 1 or self.fill):
+            raise ValueError(
+                f"the {self.architecture.kind!r} architecture takes one query a sequence: "
+                "it needs queries=1 and fill=False"
+            )
+        if self.prompts is not None and (curriculum or self.prompts_per_function > 1):
+            raise ValueError(
+                "a fixed set of prompts is drawn independently from the prior itself: "
+                "it needs both curricula at 0 and prompts_per_function=1"
+            )
+
+    def with_fixed_prompts(self, prompts: int) -> Recipe:
+        """Equation (1): T prompts drawn once, each with one query and its noisy response."""
+        return replace(self, prompts=prompts, **EQUATION_ONE)
+
+    def learning_rate_at(self, step: int) -> float:
+        warmup_steps = self.warmup * self.steps
+        if step < warmup_steps:
+            return self.learning_rate * min(1, (step + 1) / warmup_steps)
+        progress = (step - warmup_steps) / (self.steps - warmup_steps)
+        if self.schedule == "cosine":
+            return self.learning_rate * (1 + math.cos(math.pi * progress)) / 2
+        return self.learning_rate * min(1, (1 - progress) / _DECAY)
+
+    def describe(self) -> dict[str, Any]:
+        return asdict(self)
+
+    @classmethod
+    def from_description(cls, description: dict[str, Any]) -> Recipe:
+        return cls(**{**description, "architecture": Architecture(**description["architecture"])})
+
+
+ONE_QUERY: dict[str, Any] = {"queries": 1, "fill": False}
+EQUATION_ONE: dict[str, Any] = {
+    **ONE_QUERY,
+    "targets": "noisy",
+    "prompts_per_function": 1,
+    "dimension_curriculum": 0.0,
+    "smoothness_curriculum": 0.0,
+}
+
+RECIPES = {
+    "small": Recipe(),
+    "besov": Recipe(
+        Architecture(layers=4, heads=4, width=64, hidden=128, frequencies=16),
+        steps=30_000,
+        batch=256,
+        learning_rate=2e-3,
+    ),
+    "single-index": Recipe(
+        Architecture(layers=12, heads=4, width=128, hidden=256),
+        lengths=(30, 30),
+        queries=34,
+        steps=60_000,
+        batch=512,
+        learning_rate=1.5e-3,
+    ),
+    # Section 5 and Appendix I.
+    "paper": Recipe(
+        Architecture("gpt2", layers=24, heads=16, width=1024, hidden=4096),
+        lengths=(30, 30),
+        **ONE_QUERY,
+        targets="noisy",
+        steps=200_000,
+        batch=600,
+        prompts_per_function=12,
+        optimizer="adamw",
+        learning_rate=3e-4,
+        weight_decay=1e-3,
+        schedule="cosine",
+        warmup=0.01,
+        dimension_curriculum=0.05,
+        smoothness_curriculum=0.25,
+    ),
+}

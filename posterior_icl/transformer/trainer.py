@@ -1,0 +1,88 @@
+"""The optimisation itself: from one checkpoint, some steps, to the next."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator
+
+import torch
+from torch import Tensor, nn
+from torch.utils.data import DataLoader
+
+from posterior_icl.priors import Prior
+from posterior_icl.transformer.batches import Batch, training_batches
+from posterior_icl.transformer.checkpoints import Checkpoint
+from posterior_icl.transformer.networks import Network
+from posterior_icl.transformer.optimizers import Optimizers
+from posterior_icl.transformer.predictor import TransformerPredictor
+from posterior_icl.transformer.processes import Processes
+from posterior_icl.transformer.recipe import Recipe
+
+
+class Objective(nn.Module):
+    """The weighted squared error of a batch. As one module it compiles into one graph."""
+
+    def __init__(self, network: Network, recipe: Recipe, device: torch.device) -> None:
+        super().__init__()
+        self.network = network
+        self.needs_mask = recipe.lengths[0] < recipe.lengths[1]
+        # The layers of the definitions multiply y itself, with no read-in to spread its digits out.
+        self.mixed_precision = (
+            device.type == "cuda"
+            and torch.cuda.is_bf16_supported(including_emulation=False)
+            and recipe.architecture.kind != "definitions"
+        )
+
+    def forward(self, batch: Batch) -> Tensor:
+        with torch.autocast(batch.y.device.type, torch.bfloat16, enabled=self.mixed_precision):
+            predictions: Tensor = self.network(
+                batch.points, batch.y, batch.lengths if self.needs_mask else None
+            )
+        return (batch.weights * (predictions - batch.targets).square()).sum() / len(predictions)
+
+
+class Trainer:
+    """Holds the network, the optimisers and the stream of batches of one process."""
+
+    def __init__(
+        self, prior: Prior, start: Checkpoint, processes: Processes, compile: bool, workers: int
+    ) -> None:
+        self.step, self._prior, self._recipe, self._device = start.step, prior, start.recipe, processes.device
+        self.network = start.network().to(self._device)
+        self._optimizers = Optimizers(self.network, self._recipe)
+        self._optimizers.restore(start.optimizer)
+        objective = Objective(self.network, self._recipe, self._device)
+        if compile:
+            # Every batch has one shape, so on a GPU each pass replays as a single CUDA graph.
+            objective.compile(mode="reduce-overhead" if self._device.type == "cuda" else None, dynamic=False)
+        self._objective = processes.synchronised(objective)
+        self._batches: Iterator[Batch] = iter(
+            DataLoader(
+                training_batches(prior, self._recipe, processes.rows(self._recipe.batch)),
+                batch_size=None,
+                sampler=range(self.step, self._recipe.steps),
+                num_workers=workers,
+                pin_memory=self._device.type == "cuda",
+                generator=torch.Generator(),  # or the loader draws from the global one
+            )
+        )
+
+    def steps_until(self, last: int) -> Iterator[Tensor]:
+        """Train, yielding each step's loss. It stays on the device, so the host need not wait."""
+        for batch in itertools.islice(self._batches, last - self.step):
+            with torch.enable_grad():
+                loss = self._objective(Batch(*(field.to(self._device, non_blocking=True) for field in batch)))
+                loss.backward()
+            self._optimizers.step(self.step)
+            self.step += 1
+            yield loss.detach()
+
+    def predictor(self) -> TransformerPredictor:
+        return TransformerPredictor(self.network, self._prior, self._recipe.lengths, self._device)
+
+    def checkpoint(self, log: list[dict[str, float]]) -> Checkpoint:
+        weights, optimizer = (
+            {name: tensor.to("cpu", copy=True) for name, tensor in state.items()}
+            for state in (self.network.state_dict(), self._optimizers.state())
+        )
+        return Checkpoint(self._prior, self._recipe, self.step, weights, optimizer, log)

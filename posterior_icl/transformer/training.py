@@ -1,0 +1,115 @@
+"""Training from start to finish: resuming, validating, reporting and saving."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import os
+import time
+from pathlib import Path
+
+import torch
+from tqdm.auto import tqdm
+
+import posterior_icl
+from posterior_icl.checks import whole
+from posterior_icl.priors import Prior
+from posterior_icl.transformer.checkpoints import Checkpoint
+from posterior_icl.transformer.predictor import TransformerPredictor
+from posterior_icl.transformer.processes import Processes, available_device, join_processes
+from posterior_icl.transformer.recipe import RECIPES, Recipe
+from posterior_icl.transformer.run_folder import RunFolder
+from posterior_icl.transformer.trainer import Trainer
+from posterior_icl.transformer.validation import Validation
+
+_REPORTS = 20
+_MOST_STEPS_BETWEEN_REPORTS = 5000
+
+
+def train(
+    prior: Prior,
+    out: str | os.PathLike[str],
+    recipe: Recipe = RECIPES["small"],
+    *,
+    device: str | torch.device = "cpu",
+    compile: bool = False,
+    workers: int = 0,
+    oracle: bool = True,
+    validation_prompts: int = 256,
+    report_every: int | None = None,
+    until: int | None = None,
+    progress: bool = True,
+) -> TransformerPredictor:
+    """Train a transformer on `prior` in the folder `out`, or resume the same run there.
+
+    The keywords say where and how visibly it runs, and may change when it resumes.
+
+    Args:
+        compile: use `torch.compile`, which pays on a GPU after a few thousand steps.
+        workers: processes that draw prompts ahead of time; 0 draws them between steps.
+        oracle: also log the Bayes risk and the excess over it, on the validation prompts.
+        report_every: steps between reports, each with a checkpoint; a twentieth of the run if None.
+        until: pause after this step.
+    """
+    workers, validation_prompts = (
+        whole("workers", workers),
+        whole("validation_prompts", validation_prompts, 2),
+    )
+    last = recipe.steps if until is None else min(whole("until", until, 1), recipe.steps)
+    if report_every is None:
+        report_every = min(math.ceil(recipe.steps / _REPORTS), _MOST_STEPS_BETWEEN_REPORTS)
+    report_every = whole("report_every", report_every, 1)
+    folder = RunFolder(Path(out))
+    with contextlib.ExitStack() as stack:
+        processes = stack.enter_context(join_processes(available_device(device)))
+        claimed = stack.enter_context(folder.claim(prior, recipe)) if processes.is_leader else None
+        checkpoint = processes.from_leader(claimed)
+        if checkpoint.step < last:
+            trainer = Trainer(prior, checkpoint, processes, compile, workers)
+            reporter = None
+            if processes.is_leader:
+                reference = posterior_icl.PosteriorMean(prior) if oracle else None
+                validation = Validation(prior, recipe.lengths, validation_prompts, reference)
+                bar = tqdm(desc="training", total=recipe.steps, initial=trainer.step, disable=not progress)
+                reporter = _Reporter(folder, validation, stack.enter_context(bar), checkpoint)
+            checkpoint = _run(trainer, processes, reporter, last, report_every)
+        if processes.is_leader:
+            folder.publish(checkpoint)
+        return TransformerPredictor.from_checkpoint(checkpoint, processes.device)
+
+
+class _Reporter:
+    """The leader's extra work: the progress bar, validation, the log and the checkpoints."""
+
+    def __init__(self, folder: RunFolder, validation: Validation, bar: tqdm, start: Checkpoint) -> None:
+        self.bar, self.log = bar, list(start.log)
+        self._folder, self._validation = folder, validation
+        self._seconds = self.log[-1]["seconds"] if self.log else 0.0
+
+    def report(self, trainer: Trainer, loss: float, seconds: float) -> None:
+        self._seconds += seconds
+        rows = self._validation.score(trainer.predictor())
+        self.log += [{"step": trainer.step, "seconds": self._seconds, "loss": loss, **row} for row in rows]
+        self._folder.save(trainer.checkpoint(self.log))
+        self.bar.set_postfix({f"risk at n={row['n']}": f"{row['risk']:.2e}" for row in rows})
+
+
+def _run(
+    trainer: Trainer, processes: Processes, reporter: _Reporter | None, last: int, report_every: int
+) -> Checkpoint:
+    while trainer.step < last:
+        first, started = trainer.step, time.perf_counter()
+        total = torch.zeros((), device=processes.device)
+        for loss in trainer.steps_until(min(first - first % report_every + report_every, last)):
+            total += loss
+            if reporter:
+                reporter.bar.update()
+        mean_loss = processes.mean(total) / (trainer.step - first)
+        if not math.isfinite(mean_loss):
+            raise ValueError(
+                f"the loss became {mean_loss} between steps {first} and {trainer.step}, and those steps "
+                "were not saved; try a lower learning rate in another folder"
+            )
+        if reporter:
+            reporter.report(trainer, mean_loss, time.perf_counter() - started)
+    return trainer.checkpoint(reporter.log if reporter else [])
