@@ -1,0 +1,1 @@
+"""The subcommands. They import the numerical code only when they run, so that --help is instant."""
