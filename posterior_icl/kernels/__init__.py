@@ -1,1 +1,48 @@
 """The hot loops, once in numba and once in torch, behind one interface."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol, cast
+
+import numpy as np
+
+from ..checks import one_of
+from . import numba_backend
+
+Array = Any  # a NumPy array or a tensor, as the backend has it
+
+
+class Kernels(Protocol):
+    """All in float64. The functions of the same names in `numba_backend` give the shapes."""
+
+    xp: Any  # the namespace of its arrays
+    job_values: int  # how many values one job's largest array should hold
+
+    def put(self, array: np.ndarray) -> Array: ...
+    def constant(self, array: np.ndarray) -> Array: ...  # `put`, for an array that never changes
+    def get(self, array: Array) -> np.ndarray: ...
+    def map_jobs(self, function: Callable[[Any], Any], jobs: Sequence[Any]) -> list[Any]: ...
+
+    def uniforms(self, keys: Array, count: int) -> Array: ...
+    def translate_values(self, t: Array, table: Array, level: int) -> Array: ...
+    def gram(self, t: Array, y: Array, table: Array, level: int, period: int) -> Array: ...
+    def cholesky(self, matrices: Array, diagonal: Array) -> Array: ...
+    def invert_upper(self, factors: Array) -> Array: ...
+    def draw_block(
+        self, factor: Array, coordinates: Array, start: int, uniforms: Array, draws: Array, log_weights: Array
+    ) -> None: ...
+    def locate(self, t: Array, table: Array, level: int) -> Any: ...
+    def weigh(
+        self, coefficients: Array, examples: Any, y: Array, queries: Any, noise: float, best: Array
+    ) -> Array: ...
+
+
+def select_kernels(backend: str, device: object) -> Kernels:
+    """`backend="auto"` is numba on the CPU and torch anywhere else."""
+    on_cpu = str(device).partition(":")[0] == "cpu"
+    if one_of("backend", backend, ("auto", "numba", "torch")) == "numba" and not on_cpu:
+        raise ValueError(f'backend="numba" runs on the CPU only; use backend="torch" for device {device!r}')
+    if on_cpu and backend != "torch":
+        return cast(Kernels, numba_backend)
+    from .torch_backend import TorchKernels
+
+    return TorchKernels(str(device))

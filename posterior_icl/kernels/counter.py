@@ -17,7 +17,7 @@ UNIT = 2.0**-52
 @register_jitable
 def derive(key: Any, position: Any) -> Any:
     """64 well-mixed bits, which serve as a further key. The masks make signed shifts logical."""
-    bits = key + position * _STRIDE
+    bits = key + (position + 0 * key) * _STRIDE  # a Python integer must wrap as the key does
     bits = (bits ^ ((bits >> 30) & (2**34 - 1))) * _FIRST
     bits = (bits ^ ((bits >> 27) & (2**37 - 1))) * _SECOND
     return bits ^ ((bits >> 31) & (2**33 - 1))

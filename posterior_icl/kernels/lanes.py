@@ -127,6 +127,23 @@ def merge_bits(typing: Any, left: Any, right: Any) -> Any:
     return _primitive(build, Lanes(Lanes, Lanes))
 
 
+def polynomial(coefficients: Any, low: float, high: float) -> Any:
+    """The polynomial, lowest power first, of the argument mapped from [low, high] onto [-1, 1]."""
+
+    def build(builder: Any, lanes: Any) -> Any:
+        def fused(left: Any, right: Any, constant: float) -> Any:
+            return llvm_function("fmuladd")(builder, left, right, _FLOATS([float(constant)] * WIDTH))
+
+        if (low, high) != (-1, 1):
+            lanes = fused(lanes, _FLOATS([2 / (high - low)] * WIDTH), (low + high) / (low - high))
+        value = _FLOATS([float(coefficients[-1])] * WIDTH)
+        for coefficient in coefficients[-2::-1]:
+            value = fused(value, lanes, coefficient)
+        return value
+
+    return intrinsic(lambda typing, values: _primitive(build, Lanes(Lanes)))
+
+
 def any_lane(builder: Any, mask: Any) -> Any:
     return builder.icmp_unsigned("!=", builder.bitcast(mask, ir.IntType(WIDTH)), ir.IntType(WIDTH)(0))
 

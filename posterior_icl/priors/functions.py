@@ -51,6 +51,19 @@ class Functions:
     def __len__(self) -> int:
         return len(self.component)
 
+    def __getitem__(self, rows: slice) -> "Functions":
+        if not isinstance(rows, slice) or rows.step not in (None, 1):
+            raise TypeError(f"functions take a slice such as [2:5], not {rows!r}")
+        component = self.component[rows]
+        before, inside = (
+            np.bincount(part, minlength=len(self.groups))
+            for part in (self.component[: rows.indices(len(self))[0]], component)
+        )
+        groups = (
+            draws[skip : skip + count] for draws, skip, count in zip(self.groups, before, inside, strict=True)
+        )
+        return Functions(self.prior, component, tuple(groups))
+
     def __call__(self, x: Any) -> Any:
         """Values [M, P] at shared points [P, d] (or [P] when d = 1), or at points [M, P, d] of their own."""
         points, dim = as_finite("x", x), self.prior.dim

@@ -27,6 +27,10 @@ class Series:
     def coarse_amplitude(self) -> float:
         return self.scale * self.basis.axis.coarse_factor**self.basis.dim
 
+    @property
+    def coarse_variance(self) -> float:
+        return (self.coarse_amplitude * (self.coarse_range[1] - self.coarse_range[0])) ** 2 / 12
+
     def amplitude(self, level: int) -> float:
         """C0 2^(-ℓ(α + d/2)), times the 2^(ℓd/2) that `basis` leaves out of its functions."""
         return self.scale * 2 ** (-level * self.alpha)
@@ -56,10 +60,10 @@ class Series:
 
     def spectrum(self) -> tuple[np.ndarray, np.ndarray]:
         """For the coarse part and each level: its degrees of freedom, and the variance of each."""
-        dim, (low, high) = self.basis.dim, self.coarse_range
+        dim = self.basis.dim
         levels = self.basis.detail_levels(_LEVELS)
         counts = [2.0 ** (self.basis.axis.coarsest * dim)] + [(2**dim - 1) * 2.0 ** (j * dim) for j in levels]
-        variances = [(self.coarse_amplitude * (high - low)) ** 2 / 12, *map(self.level_variance, levels)]
+        variances = [self.coarse_variance, *map(self.level_variance, levels)]
         return np.array(counts), np.array(variances) / counts
 
     @lru_cache(maxsize=1024)  # noqa: B019  (instances are tiny)

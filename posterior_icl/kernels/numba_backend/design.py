@@ -151,3 +151,22 @@ def _scatter(block: np.ndarray, places: np.ndarray, out: np.ndarray) -> None:
     for row in range(len(block)):
         for column in range(len(block)):
             out[places[row], places[column]] += block[min(row, column), max(row, column)]
+
+
+def most_crowded(t: np.ndarray, level: int) -> np.ndarray:
+    """The largest number of a prompt's points [B, n, d] in one dyadic cell of the level: [B]."""
+    out = np.zeros(len(t), dtype=np.int64)
+    _most_crowded(t, 2**level, np.zeros(2 ** (level * t.shape[2]), dtype=np.int64), out)
+    return out
+
+
+@kernel
+def _most_crowded(t: np.ndarray, cells: int, counts: np.ndarray, out: np.ndarray) -> None:
+    for prompt in range(len(t)):
+        counts.fill(0)
+        most = 0
+        for example in range(t.shape[1]):
+            cell = _flat_cell(t[prompt, example], cells)
+            counts[cell] += 1
+            most = max(most, counts[cell])
+        out[prompt] = most

@@ -1,0 +1,73 @@
+"""Cholesky factors, and drawing through them one coordinate at a time."""
+
+import numpy as np
+
+from ..compiling import kernel
+from ..lanes import WIDTH, load, spread, store
+from ..truncated import draw_truncated
+from . import lapack
+
+
+def cholesky(matrices: np.ndarray, diagonal: np.ndarray) -> np.ndarray:
+    """Upper R with RᵀR = matrix + diag(diagonal), for [B, K, K] and [B, K]. NaN where there is none."""
+    out = np.empty(matrices.shape)
+    _cholesky(np.ascontiguousarray(matrices), np.ascontiguousarray(diagonal), out, np.zeros(1, np.int32))
+    return out
+
+
+@kernel
+def _cholesky(matrices: np.ndarray, diagonal: np.ndarray, out: np.ndarray, status: np.ndarray) -> None:
+    size = diagonal.shape[1]
+    for index in range(len(out) if size else 0):
+        for row in range(size):
+            for column in range(size):
+                out[index, row, column] = matrices[index, row, column] if column >= row else 0.0
+            out[index, row, row] += diagonal[index, row]
+        lapack.cholesky(out[index], status)
+        if status[0]:
+            out[index].fill(np.nan)
+
+
+def invert_upper(factors: np.ndarray) -> np.ndarray:
+    out = np.array(factors, order="C")
+    _invert_upper(out, np.zeros(1, np.int32))
+    return out
+
+
+@kernel
+def _invert_upper(factors: np.ndarray, status: np.ndarray) -> None:
+    for index in range(len(factors) if factors.shape[1] else 0):
+        lapack.invert_upper(factors[index], status)
+
+
+@kernel
+def draw_block(
+    factor: np.ndarray,
+    coordinates: np.ndarray,
+    start: int,
+    uniforms: np.ndarray,
+    draws: np.ndarray,
+    log_weights: np.ndarray,
+) -> None:
+    """Draw the coordinates of a block, last first, into `draws` [B, K, N], and add to `log_weights` [B, N].
+
+    The block runs from `start` and is as long as `uniforms` [B, block, N]. On entry its rows of `draws`
+    hold `factor @ draws` over the coordinates after it. `coordinates` [B, 4, K] holds each one's
+    conditional precision, slope, low end and high end. N is a multiple of 16.
+    """
+    (problems, size, count), block = draws.shape, uniforms.shape[1]
+    for problem in range(problems):
+        for index in range(start + block - 1, start - 1, -1):
+            precision, slope = spread(coordinates[problem, 0, index]), coordinates[problem, 1, index]
+            low, high = spread(coordinates[problem, 2, index]), spread(coordinates[problem, 3, index])
+            for first in range(0, count, WIDTH):
+                origin = problem * size * count + first
+                pull = load(draws, origin + index * count)
+                for later in range(index + 1, start + block):
+                    pull += factor[problem, index, later] * load(draws, origin + later * count)
+                uniform = load(uniforms, (problem * block + index - start) * count + first)
+                tilt = slope - factor[problem, index, index] * pull
+                draw, log_weight = draw_truncated(precision, tilt, low, high, uniform)
+                store(draws, origin + index * count, draw)
+                at = problem * count + first
+                store(log_weights, at, load(log_weights, at) + log_weight - 0.5 * pull * pull)

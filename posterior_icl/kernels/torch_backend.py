@@ -1,0 +1,129 @@
+"""The kernels on torch tensors, on any device with float64. `Kernels` documents each."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import array_api_compat.torch
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..threads import serial_blas, slices
+from .counter import UNIT, grid_point
+from .truncated import draw_truncated
+
+
+class TorchKernels:
+    xp = array_api_compat.torch
+
+    def __init__(self, device: str) -> None:
+        try:
+            self.device = torch.empty(0, dtype=torch.float64, device=device).device
+        except (RuntimeError, AssertionError, TypeError) as error:
+            raise ValueError(f"device {device!r} is not available, or has no float64: {error}") from error
+        self.job_values = 2**22 if self.device.type == "cpu" else 2**27
+        self._constants: dict[int, tuple[np.ndarray, Tensor]] = {}
+
+    def put(self, array: np.ndarray) -> Tensor:
+        return torch.as_tensor(np.array(array, order="C", copy=None), device=self.device)
+
+    def constant(self, array: np.ndarray) -> Tensor:
+        if id(array) not in self._constants:
+            self._constants[id(array)] = array, self.put(array)
+        return self._constants[id(array)][1]
+
+    def get(self, array: Tensor) -> np.ndarray:
+        return array.cpu().numpy()
+
+    def map_jobs(self, function: Callable[[Any], Any], jobs: Sequence[Any]) -> list[Any]:
+        with serial_blas():
+            return [function(job) for job in jobs]
+
+    def uniforms(self, keys: Tensor, count: int) -> Tensor:
+        return (grid_point(keys[..., None], torch.arange(count, device=keys.device)).double() + 0.5) * UNIT
+
+    def translate_values(self, t: Tensor, table: Tensor, level: int) -> Tensor:
+        places, values = _taps(t, table, level)
+        return t.new_zeros(*t.shape, 2**level + table.shape[1] - 1).scatter_(-1, places, values)
+
+    def gram(self, t: Tensor, y: Tensor, table: Tensor, level: int, period: int) -> Tensor:
+        prompts, n, dim = t.shape
+        out = t.new_zeros(prompts, period**dim + 1, period**dim + 1)
+        for part in slices(n, self.job_values // (prompts * (period + table.shape[1]) ** dim)):
+            places, values = _taps(t[:, part], table, level)
+            folded = t.new_zeros(*places.shape[:-1], period).scatter_add_(-1, places % period, values)
+            rows = torch.cat([_tensor_product(folded), y[:, part, None]], dim=-1)
+            out.baddbmm_(rows.mT, rows)
+        return out
+
+    def cholesky(self, matrices: Tensor, diagonal: Tensor) -> Tensor:
+        shifted = matrices.clone()
+        shifted.diagonal(dim1=-2, dim2=-1).add_(diagonal)
+        lower, status = torch.linalg.cholesky_ex(shifted)
+        return lower.mT.masked_fill_(status[:, None, None] != 0, torch.nan)
+
+    def invert_upper(self, factors: Tensor) -> Tensor:
+        identity = torch.eye(factors.shape[-1], dtype=factors.dtype, device=factors.device)
+        return torch.linalg.solve_triangular(factors, identity, upper=True)
+
+    def draw_block(
+        self,
+        factor: Tensor,
+        coordinates: Tensor,
+        start: int,
+        uniforms: Tensor,
+        draws: Tensor,
+        log_weights: Tensor,
+    ) -> None:
+        stop = start + uniforms.shape[1]
+        for index in reversed(range(start, stop)):
+            precision, slope, low, high = coordinates[:, :, index, None].unbind(1)
+            pull = draws[:, index]
+            tilt = slope - factor[:, index, index, None] * pull
+            draw, log_weight = draw_truncated(precision, tilt, low, high, uniforms[:, index - start])
+            log_weights += log_weight - 0.5 * pull * pull
+            draws[:, index] = draw
+            draws[:, start:index].addcmul_(factor[:, start:index, index, None], draw[:, None])
+
+    def locate(self, t: Tensor, table: Tensor, level: int) -> Tensor:
+        return self.translate_values(t, table, level)
+
+    def weigh(
+        self, coefficients: Tensor, examples: Tensor, y: Tensor, queries: Tensor, noise: float, best: Tensor
+    ) -> Tensor:
+        per_point = len(y) * sum(coefficients.shape)
+        errors = y.new_zeros(len(y), len(coefficients))
+        for part in slices(y.shape[1], self.job_values // per_point):
+            residuals = (_tensor_product(examples[:, part]) @ coefficients.T).sub_(y[:, part, None])
+            errors += residuals.square_().sum(1)
+        values = (
+            _tensor_product(queries[:, part]) @ coefficients.T
+            for part in slices(queries.shape[1], self.job_values // per_point)
+        )
+        return _weighted_sums(errors * (-0.5 / noise**2), values, best)
+
+
+def _weighted_sums(log_likelihoods: Tensor, values: Any, best: Tensor) -> Tensor:
+    reference = torch.maximum(log_likelihoods.amax(1), best)
+    weights = (log_likelihoods - reference[:, None]).exp_()[..., None]
+    moments = [((part @ weights)[..., 0], (part.square() @ weights)[..., 0]) for part in values]
+    firsts, seconds = ([pair[order] for pair in moments] for order in (0, 1))
+    return torch.cat([reference[:, None], weights.sum(1), weights.square().sum(1), *firsts, *seconds], dim=1)
+
+
+def _taps(t: Tensor, table: Tensor, level: int) -> tuple[Tensor, Tensor]:
+    """The positions and values of the non-zero translates at each coordinate: both [*t.shape, W]."""
+    steps, scaled = len(table) - 1, t * 2**level
+    cell = scaled.long().clamp_(0, 2**level - 1)
+    offset = (scaled - cell) * steps
+    row = offset.long().clamp_(0, steps - 1)
+    values = torch.lerp(table[row], table[row + 1], (offset - row)[..., None])
+    return cell[..., None] + torch.arange(table.shape[1], device=t.device), values
+
+
+def _tensor_product(values: Tensor) -> Tensor:
+    """[..., d, S] to [..., S^d]."""
+    product = values[..., 0, :]
+    for axis in range(1, values.shape[-2]):
+        product = (product[..., :, None] * values[..., axis, None, :]).flatten(-2)
+    return product

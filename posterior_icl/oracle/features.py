@@ -1,0 +1,77 @@
+"""The functions of a series at the points of a prompt, and their sums of products."""
+
+from collections.abc import Callable
+from functools import reduce
+from operator import mul
+
+import numpy as np
+
+from ..kernels import Array, Kernels
+from ..threads import slices
+from ..wavelets import TensorBasis
+
+_MAX_FOLDED = 6000  # translates whose Gram matrix is worth holding
+
+
+class BasisValues:
+    """Every level's functions on each axis, at points t [B, P, d]."""
+
+    def __init__(self, kernels: Kernels, basis: TensorBasis, depth: int, t: Array) -> None:
+        self.kernels, self.basis, self.depth = kernels, basis, depth
+        translates = kernels.translate_values(t, kernels.constant(basis.axis.table), depth)
+        self.levels = basis.axis_values(translates, depth)  # each [B, P, d, 2 size]
+
+    def functions(self, depth: int, positions: np.ndarray) -> Array:
+        """The tensor products at these positions in the series of that depth: [B, P, K]."""
+        xp, factors = self.kernels.xp, self.kernels.put(self.basis.factors(depth)[:, positions])
+        joined = xp.concat(self.levels[: depth - self.basis.axis.coarsest], axis=-1)
+        return reduce(mul, (xp.take(joined[:, :, axis], at, axis=2) for axis, at in enumerate(factors)))
+
+    def level_sums(
+        self, other: "BasisValues", level: int, inner: Callable[[Array, Array], Array]
+    ) -> tuple[Array, Array]:
+        """Σ f(s) f(t) over a level's scaling functions, and over its wavelets."""
+        index, size = level - self.basis.axis.coarsest, self.basis.axis.size(level)
+        scaling, both = 1.0, 1.0
+        for axis in range(self.basis.dim):
+            left, right = self.levels[index][:, :, axis], other.levels[index][:, :, axis]
+            here = inner(left[..., :size], right[..., :size])
+            scaling, both = scaling * here, both * (here + inner(left[..., size:], right[..., size:]))
+        return scaling, both - scaling
+
+
+def values_per_point(basis: TensorBasis, depth: int, terms: int) -> int:
+    """How many numbers `BasisValues` and its functions hold for one point."""
+    return 3 * basis.dim * basis.axis.translates(depth) + terms
+
+
+def is_sparse(basis: TensorBasis, depth: int, terms: int, n: int) -> bool:
+    """Whether going through the few non-zero translates of each cell takes fewer operations."""
+    dim, translates, period = basis.dim, basis.axis.translates(depth), basis.axis.period(depth)
+    local = (basis.axis.table.shape[1] ** dim) ** 2
+    dense = n * (terms**2 + 2 * dim * translates**2 + 30 * values_per_point(basis, depth, terms))
+    sparse = (
+        n * (local + 500)
+        + 20 * local * min(n, 2 ** (depth * dim))
+        + 2 * dim * period ** (2 * dim) * (period + 30)
+    )
+    return sparse < dense and period**dim <= _MAX_FOLDED
+
+
+def sums_of_products(
+    kernels: Kernels, basis: TensorBasis, depth: int, positions: np.ndarray, t: Array, y: Array
+) -> tuple[Array, Array]:
+    """FᵀF [B, K, K] and Fᵀy [B, K], where F holds the functions at `positions` at the points t."""
+    xp, (prompts, n), terms = kernels.xp, y.shape, len(positions)
+    if is_sparse(basis, depth, terms, n):
+        folded = kernels.gram(t, y, kernels.constant(basis.axis.table), depth, basis.axis.period(depth))
+        half = basis.analyse(folded[:, :-1], depth, positions)
+        del folded
+        return basis.analyse(half[:, :, :-1].mT, depth, positions), half[:, :, -1]
+    gram = xp.zeros((prompts, terms, terms), dtype=y.dtype, device=y.device)
+    moment = xp.zeros((prompts, terms), dtype=y.dtype, device=y.device)
+    for part in slices(n, max(512, kernels.job_values // (prompts * values_per_point(basis, depth, terms)))):
+        features = BasisValues(kernels, basis, depth, t[:, part]).functions(depth, positions)
+        gram += features.mT @ features
+        moment += (y[:, None, part] @ features)[:, 0]
+    return gram, moment

@@ -1,0 +1,73 @@
+"""The sampler for a component that is linear in its coefficients: a Besov prior."""
+
+import math
+
+import numpy as np
+
+from ..kernels import Array
+from ..kernels.counter import derive
+from ..threads import slices
+from .estimate import REPLICATES
+from .features import values_per_point
+from .proposal import Proposal
+from .regression import Regression
+from .sweep import sweep
+from .weights import Weights
+
+_MAX_DRAWN_VALUES = 2**26
+
+
+class LinearSampler:
+    """Holds, for each prompt of a batch, what its latest call to `sample` found."""
+
+    def __init__(self, regression: Regression, keys: np.ndarray, tolerance: float) -> None:
+        self.regression, self.kernels, self.keys = regression, regression.kernels, keys
+        self.proposal = Proposal(regression)
+        xp, (prompts, terms) = self.kernels.xp, regression.moment.shape
+        self.ceiling = self.kernels.get(self.proposal.evidence_ceiling(self.kernels.put(np.arange(prompts))))
+        self.log_evidence = np.full((prompts, 1, REPLICATES), -np.inf)
+        self.ess, self.squared_residual = np.ones((prompts, 1)), np.zeros((prompts, 1))
+        self.means = xp.zeros((prompts, terms, REPLICATES), dtype=xp.float64, device=regression.y.device)
+        self.within = xp.empty_like(regression.gram)
+        self.first_particles = 16 * math.ceil(1.6 / tolerance**2 / (16 * REPLICATES))
+        cut = regression.cut
+        self.values_per_point = values_per_point(cut.series.basis, cut.tail_depth or cut.depth, terms)
+        self.values_per_point += regression.y.shape[1] * (cut.tail_depth is not None)
+
+    def draws(self, effort: int) -> int:
+        return REPLICATES * self.first_particles * 4**effort
+
+    def can_afford(self, effort: int) -> bool:
+        return effort == 0 or self.draws(effort) * self.means.shape[1] <= _MAX_DRAWN_VALUES
+
+    def sample(self, rows: np.ndarray, effort: int) -> None:
+        put, get, xp = self.kernels.put, self.kernels.get, self.kernels.xp
+        self.proposal.refine(put(rows), 0.2 / (1 + 3 * effort), 30 + 70 * effort)
+        particles = self.draws(effort) // REPLICATES
+        log_likelihood, squares = map(get, self.proposal.log_likelihood(put(rows)))
+        self.squared_residual[rows, 0] = squares
+        for part in slices(len(rows), self.kernels.job_values // (self.draws(effort) * self.means.shape[1])):
+            here, keys = put(rows[part]), put(derive(self.keys[rows[part]], effort))
+            offsets, log_weights = sweep(self.proposal, here, keys, REPLICATES, particles)
+            in_run = Weights.from_log(log_weights)
+            overall = Weights.from_log(xp.reshape(log_weights, (len(keys), -1)))
+            means = (xp.moveaxis(offsets, 1, 2) @ in_run.normalised[..., None])[..., 0].mT
+            offsets -= means[..., None]
+            spread = xp.reshape(offsets, (*offsets.shape[:2], -1))
+            spread *= xp.sqrt(overall.normalised)[:, None]
+            self.means[here], self.within[here] = (
+                self.proposal.mean[here][..., None] + means,
+                spread @ spread.mT,
+            )
+            self.log_evidence[rows[part], 0] = get(in_run.log_total) + (
+                log_likelihood[part, None] - math.log(particles)
+            )
+            self.ess[rows[part], 0] = get(overall.ess)
+
+    def moments(self, rows: np.ndarray, points: Array) -> tuple[np.ndarray, np.ndarray]:
+        """At points [b, P, d]: each run's mean [b, 1, R, P] and the variance within the runs [b, 1, P]."""
+        here = self.kernels.put(rows)
+        features, offset, variance = self.regression.predictive(here, points)
+        within = ((features @ self.within[here]) * features).sum(-1) + variance
+        means = (features @ self.means[here] + offset).mT
+        return self.kernels.get(means)[:, None], self.kernels.get(within)[:, None]

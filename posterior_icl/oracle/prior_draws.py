@@ -1,0 +1,120 @@
+"""`method="prior"`: Lemma 9, the likelihood-weighted mean of functions drawn from the prior."""
+
+import math
+import warnings
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ..errors import CollapseWarning
+from ..kernels import Kernels
+from ..priors import Functions, Prior
+from ..priors.functions import Draws
+from ..prompts import Prompts
+from ..streams import Seed, generator
+from ..threads import slices
+from .estimate import REPLICATES, Posterior, Replicates
+from .weights import Weights
+
+COLLAPSED_BELOW = 10.0  # effective draws
+_SHARE = 1e-2  # of the posterior variance, that the cut may remove from a drawn function
+_CHUNK_DRAWS, _CHUNK_VALUES = 8192, 2**21
+_PROMPT_VALUES = 2**23
+
+
+@dataclass(frozen=True)
+class PriorMethod:
+    prior: Prior
+    draws: int | Functions
+    seed: Seed
+
+    @property
+    def count(self) -> int:
+        return len(self.draws) if isinstance(self.draws, Functions) else self.draws
+
+    def check(self, n: int) -> None:
+        self._depths(n)
+
+    def _depths(self, n: int) -> list[int]:
+        if isinstance(self.draws, Functions):
+            return [group.depth for group in self.draws.groups]
+        return [component.depth_for(n, _SHARE) for component in self.prior.components]
+
+    def __call__(self, kernels: Kernels, prompts: Prompts) -> Posterior:
+        (count, n), queries, components = prompts.y.shape, prompts.x_query.shape[1], self.prior.components
+        result = Posterior.empty(count, queries, len(components))
+        values = len(components) * (REPLICATES * queries + 12 * self.prior.dim * (n + queries) + 1)
+        for rows in slices(count, _PROMPT_VALUES // values):
+            result.fill(
+                rows, self._posterior(kernels, prompts.x[rows], prompts.y[rows], prompts.x_query[rows])
+            )
+        collapsed = result.ess < COLLAPSED_BELOW
+        if not collapsed.any():
+            return result
+        warnings.warn(
+            f"the weights collapsed on {collapsed.sum()} of {count} prompt(s), down to {result.ess.min():.1f} "
+            f'effective draws of {self.count:,}. This is the ratio of Lemma 9, not the posterior mean: use method="auto"',
+            CollapseWarning,
+            stacklevel=4,
+        )
+        # The draws say nothing about their own error, so all that is known is the range of g.
+        return replace(result, mc_error=np.where(collapsed[:, None], self.prior.bound, result.mc_error))
+
+    def _posterior(self, kernels: Kernels, x: np.ndarray, y: np.ndarray, x_query: np.ndarray) -> Posterior:
+        put, components, (count, n) = kernels.put, self.prior.components, y.shape
+        depths, queries, targets = self._depths(n), x_query.shape[1], put(y)
+        located = [
+            [
+                kernels.locate(put(points), kernels.constant(each.series.basis.axis.table), depth)
+                for points in (x, x_query)
+            ]
+            for each, depth in zip(components, depths, strict=True)
+        ]
+        scales = np.array([-n * math.log(math.sqrt(2 * math.pi) * each.noise) for each in components])
+
+        def run(replicate: int) -> np.ndarray:
+            sums = np.zeros((len(components), count, 3 + 2 * queries))
+            sums[..., 0] = -1e300
+            for index, draws in self._chunks(replicate, depths):
+                best = (sums[..., 0] + scales[:, None]).max(axis=0) - scales[index]
+                examples, at_queries = located[index]
+                new = kernels.weigh(
+                    put(draws.coefficients), examples, targets, at_queries, components[index].noise, put(best)
+                )
+                _merge(sums[index], kernels.get(new))
+            return sums
+
+        sums = np.stack(kernels.map_jobs(run, range(REPLICATES))).transpose(2, 1, 0, 3)  # [B, C, R, ...]
+        totals = np.maximum(sums[..., 1:2], 1e-150)
+        with np.errstate(divide="ignore"):
+            log_mass = sums[..., 0] + np.log(sums[..., 1]) + scales[:, None] - math.log(self.count)
+        shares = Weights.from_log(log_mass).normalised
+        ess = 1 / np.maximum((shares**2 * sums[..., 2] / totals[..., 0] ** 2).sum(axis=2), 1e-300)
+        means, squares = np.split(sums[..., 3:] / totals, 2, axis=-1)
+        return Replicates(log_mass, ess).posterior(
+            means, np.einsum("bcr,bcrp->bcp", shares, squares - means**2)
+        )
+
+    def _chunks(self, replicate: int, depths: list[int]) -> Iterator[tuple[int, Draws]]:
+        """One replicate's share of the draws, a component and a bounded number at a time."""
+        start, stop = (self.count * edge // REPLICATES for edge in (replicate, replicate + 1))
+        size = max(each.series.size(depth) for each, depth in zip(self.prior.components, depths, strict=True))
+        step = max(16, min(_CHUNK_DRAWS, _CHUNK_VALUES // size))
+        seed = self.seed if isinstance(self.seed, tuple) else (self.seed,)
+        rng = generator((*seed, replicate), "oracle")
+        for first in range(start, stop, step):
+            last = min(first + step, stop)
+            if isinstance(self.draws, Functions):
+                functions = self.draws[first:last]
+            else:
+                functions = self.prior.draw_functions(rng, last - first, depths)
+            yield from ((index, draws) for index, draws in enumerate(functions.groups) if len(draws))
+
+
+def _merge(sums: np.ndarray, new: np.ndarray) -> None:
+    """Add the sums of `Kernels.weigh`, whose reference is never below the old one."""
+    shrink = np.exp(np.minimum(sums[:, 0] - new[:, 0], 0))
+    sums[:, 2] *= shrink
+    sums[:, 1:] = sums[:, 1:] * shrink[:, None] + new[:, 1:]
+    sums[:, 0] = new[:, 0]

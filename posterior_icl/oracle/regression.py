@@ -1,0 +1,141 @@
+"""A prompt under one cut, as a Gaussian likelihood in the drawn coefficients c."""
+
+import math
+from abc import ABC, abstractmethod
+from collections import defaultdict
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ..kernels import Array, Kernels
+from ..kernels.numba_backend import series_values
+from .cut import Cut
+from .features import BasisValues, sums_of_products
+
+_EXPANDED_UP_TO = 1e10  # whitened yᵀy below which expanding the squared residual loses under 1e-5
+
+
+class Regression(ABC):
+    """The log-likelihood of c is `log_scale` - (`energy` - 2 cᵀ`moment` + cᵀ`gram` c) / 2."""
+
+    gram: Array  # [B, K, K]
+    moment: Array  # [B, K]
+    energy: Array  # [B]
+    log_scale: Array  # [B]
+
+    def __init__(self, kernels: Kernels, cut: Cut, t: Array, y: Array) -> None:
+        self.kernels, self.cut, self.t, self.y = kernels, cut, t, y
+        self.amplitudes = kernels.put(cut.series.amplitudes(cut.depth)[cut.drawn])
+        self.low, self.high = kernels.put(cut.series.ranges(cut.depth)[:, cut.drawn])
+
+    def squared_residual(self, rows: Array, coefficients: Array, slope: Array) -> Array:
+        """In units of the noise, at `coefficients` [b, K], where the log-likelihood has this slope."""
+        return self.energy[rows] - (coefficients * (self.moment[rows] + slope)).sum(-1)
+
+    @abstractmethod
+    def predictive(self, rows: Array, points: Array) -> tuple[Array, Any, Any]:
+        """Given c, g at points [b, P, d] has mean `features` @ c + `offset`, and this `variance`."""
+
+    def _features(self, values: BasisValues) -> Array:
+        return values.functions(self.cut.depth, self.cut.drawn) * self.amplitudes
+
+
+class WhiteTail(Regression):
+    def __init__(self, kernels: Kernels, cut: Cut, t: Array, y: Array, gram: Array, moment: Array) -> None:
+        super().__init__(kernels, cut, t, y)
+        self.variance = cut.noise**2 + cut.tail_variance
+        self.gram = gram * (self.amplitudes[:, None] * self.amplitudes / self.variance)
+        self.moment = moment * (self.amplitudes / self.variance)
+        self.energy = (y[:, None] @ y[..., None])[:, 0, 0] / self.variance
+        self.log_scale = kernels.put(
+            np.full(len(y), -0.5 * y.shape[1] * math.log(2 * math.pi * self.variance))
+        )
+
+    def squared_residual(self, rows: Array, coefficients: Array, slope: Array) -> Array:
+        squares, delicate = (
+            super().squared_residual(rows, coefficients, slope),
+            self.energy[rows] > _EXPANDED_UP_TO,
+        )
+        if delicate.any():
+            get, series, depth = self.kernels.get, self.cut.series, self.cut.depth
+            terms = np.zeros((series.basis.count(depth), int(delicate.sum())))
+            terms[self.cut.drawn] = get(coefficients[delicate] * self.amplitudes).T
+            t, y = get(self.t[rows[delicate]]), get(self.y[rows[delicate]])
+            fitted = series_values(series.basis.synthesise(terms, depth).T, t, series.basis.axis.table, depth)
+            squares[delicate] = self.kernels.put(((y - fitted) ** 2).sum(axis=1) / self.variance)
+        return squares
+
+    def predictive(self, rows: Array, points: Array) -> tuple[Array, Any, Any]:
+        values = BasisValues(self.kernels, self.cut.series.basis, self.cut.depth, points)
+        return self._features(values), 0.0, self.cut.tail_variance
+
+
+class GaussianTail(Regression):
+    def __init__(self, kernels: Kernels, cut: Cut, t: Array, y: Array) -> None:
+        super().__init__(kernels, cut, t, y)
+        xp, examples = kernels.xp, self._at(t)
+        factor = kernels.cholesky(
+            self._covariance(examples, examples, _all_pairs), xp.full_like(y, cut.noise**2)
+        )
+        self.whitener = kernels.invert_upper(factor)
+        self.features, self.targets = self.whitener.mT @ examples[2], self.whitener.mT @ y[..., None]
+        self.gram, self.moment = self.features.mT @ self.features, (self.features.mT @ self.targets)[..., 0]
+        self.energy = (self.targets**2).sum((1, 2))
+        self.log_scale = -xp.log(xp.linalg.diagonal(factor) * math.sqrt(2 * math.pi)).sum(-1)
+
+    def predictive(self, rows: Array, points: Array) -> tuple[Array, Any, Any]:
+        queries = self._at(points)
+        gain = self._covariance(queries, self._at(self.t[rows]), _all_pairs) @ self.whitener[rows]
+        variance = self._covariance(queries, queries, _same_point)[..., 0] - (gain * gain).sum(-1)
+        return queries[2] - gain @ self.features[rows], gain @ self.targets[rows], variance
+
+    def _at(self, t: Array) -> tuple[Array, BasisValues, Array]:
+        assert self.cut.tail_depth is not None
+        values = BasisValues(self.kernels, self.cut.series.basis, self.cut.tail_depth, t)
+        return t, values, self._features(values)
+
+    def _covariance(self, left: Any, right: Any, inner: Callable[[Array, Array], Array]) -> Array:
+        """Of the tail: that of the whole series, less that of the drawn terms."""
+        xp, series, axis = self.kernels.xp, self.cut.series, self.cut.series.basis.axis
+        (s, at_s, features_s), (t, at_t, features_t) = left, right
+        covariance = -inner(features_s * ((self.high - self.low) ** 2 / 12), features_t)
+        for level in range(axis.coarsest, at_s.depth):
+            scaling, wavelets = at_s.level_sums(at_t, level, inner)
+            if level == axis.coarsest:
+                covariance += series.coarse_variance * scaling
+            if level >= axis.first_detail:
+                covariance += series.amplitude(level) ** 2 / 3 * wavelets
+        # The deepest levels matter only between points that all but coincide; a tent stands for them.
+        tent = series.tail_variance(at_s.depth)
+        for index in range(series.basis.dim if inner is _all_pairs else 0):
+            gaps = xp.abs(s[:, :, None, index] - t[:, None, :, index]) * 2.0 ** (at_s.depth + 1)
+            tent = tent * xp.clip(1 - gaps, 0.0, None)
+        return covariance + tent
+
+
+def _all_pairs(left: Array, right: Array) -> Array:
+    return left @ right.mT
+
+
+def _same_point(left: Array, right: Array) -> Array:
+    return (left * right).sum(-1)[..., None]
+
+
+def regressions(kernels: Kernels, cuts: list[Cut], t: Array, y: Array) -> list[Regression]:
+    """One for each cut. Those with white tails on one basis share a single pass over the examples."""
+    built: dict[Cut, Regression] = {}
+    sharing = defaultdict(list)
+    for cut in cuts:
+        if cut.tail_depth is None:
+            sharing[cut.series.basis].append(cut)
+        else:
+            built[cut] = GaussianTail(kernels, cut, t, y)
+    for basis, group in sharing.items():
+        positions = np.unique(np.concatenate([cut.drawn for cut in group]))
+        gram, moment = sums_of_products(kernels, basis, max(cut.depth for cut in group), positions, t, y)
+        for cut in group:
+            own = np.searchsorted(positions, cut.drawn)
+            at = slice(len(own)) if own[-1] == len(own) - 1 else kernels.put(own)
+            built[cut] = WhiteTail(kernels, cut, t, y, gram[:, at][:, :, at], moment[:, at])
+    return [built[cut] for cut in cuts]

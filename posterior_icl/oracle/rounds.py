@@ -1,0 +1,154 @@
+"""Spending draws on each prompt, in rounds, until its Monte Carlo error meets the tolerance."""
+
+from collections.abc import Sequence
+from typing import Protocol
+
+import numpy as np
+
+from ..errors import ConvergenceError
+from ..kernels import Array, Kernels
+from ..threads import slices
+from .estimate import REPLICATES, Posterior, Replicates
+from .weights import Weights
+
+_EXCLUDED = 25.0  # a sampler whose evidence cannot come within this log factor of the total is skipped
+_MAX_EFFORT = 6
+
+
+class Sampler(Protocol):
+    """Covers c of the components, for a batch of B prompts, with R independent runs."""
+
+    ceiling: np.ndarray  # [B], a log evidence that it will not exceed
+    log_evidence: np.ndarray  # [B, c, R]; -inf until sampled
+    ess: np.ndarray  # [B, c]
+    squared_residual: np.ndarray  # [B, c], in units of the noise
+    values_per_point: int
+
+    def draws(self, effort: int) -> int: ...
+    def can_afford(self, effort: int) -> bool: ...
+    def sample(self, rows: np.ndarray, effort: int) -> None: ...
+    def moments(self, rows: np.ndarray, points: Array) -> tuple[np.ndarray, np.ndarray]: ...
+
+
+class Rounds:
+    def __init__(
+        self, kernels: Kernels, samplers: Sequence[Sampler], members: Sequence[list[int]], weights: np.ndarray
+    ) -> None:
+        """`members` lists each sampler's components; `weights` [C] is the prior over all of them."""
+        self.kernels, self.samplers, self.members, self.weights = kernels, samplers, members, weights
+        ceilings = [
+            sampler.ceiling + np.log(weights[own].sum())
+            for sampler, own in zip(samplers, members, strict=True)
+        ]
+        self.ceilings = np.stack(ceilings, axis=1)
+        if np.isnan(self.ceilings).any():
+            raise ConvergenceError(
+                "the noise is too small beside the prior for float64: a covariance is singular"
+            )
+        self.included = self.ceilings > self.ceilings.max(axis=1, keepdims=True) - _EXCLUDED
+
+    def run(self, probes: np.ndarray, tolerance: float, budget: float) -> None:
+        rows = np.arange(len(self.included))
+        for effort in range(_MAX_EFFORT + 1):
+            used = [
+                sampler
+                for sampler, wanted in zip(self.samplers, self.included[rows].T, strict=True)
+                if wanted.any()
+            ]
+            if not all(sampler.can_afford(effort) and sampler.draws(effort) <= budget for sampler in used):
+                break
+            self._sample(rows, effort)
+            shortfall = self._shortfall(rows, probes, tolerance)
+            rows = rows[shortfall > 1]
+            if not len(rows):
+                return
+        if not effort:
+            needed = max(sampler.draws(0) for sampler in used)
+            raise ConvergenceError(
+                f"tolerance={tolerance:g} needs at least {needed:,} draws, and draws={budget}"
+            )
+        reached = f"{tolerance * shortfall.max():.2g}"
+        limit = (
+            f"draws={budget}"
+            if any(sampler.draws(effort) > budget for sampler in used)
+            else "the most draws that fit"
+        )
+        raise ConvergenceError(
+            f"the importance weights stay too uneven on {len(rows)} prompt(s): with {limit}, the error is "
+            f"{reached} of the posterior's std, and tolerance={tolerance:g}. That happens when many "
+            "coefficients are half resolved or the data lie far outside the prior; raise tolerance or noise"
+        )
+
+    def _sample(self, rows: np.ndarray, effort: int) -> None:
+        waiting = self.included[rows]
+        while waiting.any():
+            for sampler, wanted in zip(self.samplers, waiting.T, strict=True):
+                if wanted.any():
+                    sampler.sample(rows[wanted], effort)
+            # The favourite may have fallen short of its ceiling, which lets others back in.
+            waiting = ~self.included[rows] & (
+                self.ceilings[rows] > self._replicates(rows).log_evidence[:, None] - _EXCLUDED
+            )
+            self.included[rows] |= waiting
+
+    def _collect(self, name: str, rows: np.ndarray, default: float) -> np.ndarray:
+        parts = [getattr(sampler, name)[rows] for sampler in self.samplers]
+        collected = np.full((len(rows), len(self.weights), *parts[0].shape[2:]), default)
+        for own, part in zip(self.members, parts, strict=True):
+            collected[:, own] = part
+        return collected
+
+    def _log_mass(self, rows: np.ndarray) -> np.ndarray:
+        with np.errstate(divide="ignore"):
+            return self._collect("log_evidence", rows, -np.inf) + np.log(self.weights / REPLICATES)[:, None]
+
+    def _replicates(self, rows: np.ndarray) -> Replicates:
+        return Replicates(self._log_mass(rows), self._collect("ess", rows, 1.0))
+
+    def _shortfall(self, rows: np.ndarray, probes: np.ndarray, tolerance: float) -> np.ndarray:
+        """The largest of each prompt's errors, over the tolerance."""
+        replicates = self._replicates(rows)
+        posterior = self.posterior(rows, np.broadcast_to(probes, (len(rows), *probes.shape)))
+        error = np.sqrt((posterior.mc_error**2).mean(axis=1) / (posterior.std**2).mean(axis=1))
+        # Runs that disagree by whole log units have not yet met the draws that carry their weight.
+        log_mass, unseen = self._log_mass(rows), np.zeros(len(rows))
+        for own in self.members:
+            runs = Weights.from_log(log_mass[:, own].swapaxes(1, 2)).log_total
+            runs = np.maximum(runs - replicates.log_evidence[:, None], -1e6) + np.log(REPLICATES)
+            hidden = np.minimum(runs.max(axis=1) + np.minimum(runs.var(axis=1), _EXCLUDED), 0)
+            unseen += np.where(runs.var(axis=1) > 1, np.exp(hidden), 0)
+        return np.max([error, replicates.ess**-0.5, replicates.evidence_error, unseen], axis=0) / tolerance
+
+    def posterior(self, rows: np.ndarray, points: np.ndarray) -> Posterior:
+        """At points [b, P, d]."""
+        replicates, components = self._replicates(rows), len(self.weights)
+        result = Posterior.empty(len(rows), points.shape[1], components)
+        per_point = len(rows) * max(
+            components * REPLICATES, *(each.values_per_point for each in self.samplers)
+        )
+        for part in slices(points.shape[1], max(64, self.kernels.job_values // per_point)) or [slice(0, 0)]:
+            count = part.stop - part.start
+            means, within = (
+                np.zeros((len(rows), components, REPLICATES, count)),
+                np.zeros((len(rows), components, count)),
+            )
+            for sampler, own, wanted in zip(self.samplers, self.members, self.included[rows].T, strict=True):
+                if count and wanted.any():
+                    at = np.ix_(wanted, own)
+                    means[at], within[at] = sampler.moments(
+                        rows[wanted], self.kernels.put(points[wanted, part])
+                    )
+            piece = replicates.posterior(means, within)
+            result.mean[:, part], result.std[:, part], result.mc_error[:, part] = (
+                piece.mean,
+                piece.std,
+                piece.mc_error,
+            )
+        return Posterior(
+            result.mean, result.std, result.mc_error, piece.ess, piece.log_evidence, piece.component_probs
+        )
+
+    def squared_residual(self, component: np.ndarray) -> np.ndarray:
+        """For each prompt, under the given component."""
+        rows = np.arange(len(component))
+        return self._collect("squared_residual", rows, 0.0)[rows, component]
