@@ -1,0 +1,83 @@
+"""Test distributions, and the labels that they carry in the tables."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+
+from ..priors import Prior, WaveletPrior
+
+Tests = Prior | Iterable[Prior] | Mapping[str, Prior] | None
+
+WHOLE_PRIOR, NO_SHIFT = "all", "none"
+
+
+@dataclass(frozen=True)
+class Case:
+    """A test distribution μ. `name` is unique within a run; `beta` and `shift` describe it."""
+
+    name: str
+    beta: str
+    shift: str
+    prior: Prior
+
+
+def same_distribution(first: Prior, second: Prior) -> bool:
+    """Like `==`, but blind to the order of components, and to mixtures of just one."""
+    return _shares(first) == _shares(second)
+
+
+def _shares(prior: Prior) -> dict[WaveletPrior, float]:
+    shares: dict[WaveletPrior, float] = {}
+    for component, weight in zip(prior.components, prior.weights, strict=True):
+        shares[component] = shares.get(component, 0) + weight
+    return {component: round(share, 12) for component, share in shares.items() if share}
+
+
+def cases_of(prior: Prior, test: Tests) -> list[Case]:
+    """Label the `test` argument of `evaluate` by how each distribution differs from `prior`."""
+    if test is None:
+        return [Case(f"beta={WHOLE_PRIOR}", WHOLE_PRIOR, NO_SHIFT, prior)]
+    if isinstance(test, Mapping):
+        named = list(test.items())
+    else:
+        named = [("", each) for each in (test if isinstance(test, Iterable) else [test])]
+    if not named or not all(isinstance(each, Prior) for _, each in named):
+        raise ValueError(f"test must be a prior, or a non-empty list or dict of priors, not {test!r}")
+    if any(each.domain != prior.domain for _, each in named):
+        raise ValueError(f"every test distribution must have the prior's domain, {prior.domain}")
+    components = [it for each in (prior, *(each for _, each in named)) for it in each.components]
+    show_index_dim = len({component.index_dim for component in components}) > 1
+    cases = []
+    for name, each in named:
+        beta, shift = _labels(each, prior, show_index_dim)
+        default_name = f"beta={beta}" + (f", {shift}" if shift != NO_SHIFT else "")
+        cases.append(Case(str(name) or default_name, beta, shift, each))
+    names = [case.name for case in cases]
+    if repeated := [name for name in names if names.count(name) > 1]:
+        raise ValueError(f"two test distributions are both {repeated[0]!r}; drop one, or name them in a dict")
+    return cases
+
+
+def _labels(test: Prior, prior: Prior, show_index_dim: bool) -> tuple[str, str]:
+    if len(test.components) > 1 and same_distribution(test, prior):
+        return WHOLE_PRIOR, NO_SHIFT
+    betas = [f"{it.alpha:g}" + (f" r={it.index_dim}" if show_index_dim else "") for it in test.components]
+    changes = [change for component in test.components for change in _changes(component, prior)]
+    if len(set(test.weights)) > 1:
+        changes.append(_setting("weights", list(test.weights)))
+    return "+".join(betas), " ".join(dict.fromkeys(changes)) or NO_SHIFT
+
+
+def _changes(component: WaveletPrior, prior: Prior) -> list[str]:
+    """The settings, other than its difficulty, that set a component apart from the nearest of the prior."""
+    settings = component.describe()
+    difficulty = component.alpha, component.index_dim
+    peers = [it for it in prior.components if (it.alpha, it.index_dim) == difficulty] or prior.components
+    differences = [[key for key, value in it.describe().items() if settings[key] != value] for it in peers]
+    keys = min(([key for key in it if key not in ("alpha", "index_dim")] for it in differences), key=len)
+    return [_setting(key, settings[key]) for key in keys]
+
+
+def _setting(key: str, value: object) -> str:
+    if isinstance(value, list):
+        return f"{key}=({', '.join(f'{it:g}' for it in value)})"
+    return f"{key}={value:g}" if isinstance(value, float) else f"{key}={value}"

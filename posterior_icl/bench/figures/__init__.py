@@ -1,0 +1,6 @@
+"""The figures of `bench`, each as PNG and PDF."""
+
+from .curves import draw_curves
+from .paper import draw_paper_figures
+
+__all__ = ["draw_curves", "draw_paper_figures"]

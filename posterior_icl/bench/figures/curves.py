@@ -1,0 +1,75 @@
+"""Risk against the prompt length."""
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+
+from ..scoring import ORACLE, ORACLES, TRANSFORMER
+from .style import look, panels, shared_legend, title
+
+_Z_95 = 1.96
+
+
+def draw_curves(risks: pd.DataFrame, rates: pd.DataFrame, folder: Path) -> None:
+    """`risk`, on log-log axes, and `ratio`, a close-up of the transformer. Each needs two or more n."""
+    risks = risks[risks["n"] > 0]
+    if risks["n"].nunique() > 1:
+        with _panel_for_each_test(folder / "risk", risks, "excess risk") as pairs:
+            for panel, rows in pairs:
+                panel.set_yscale("log")
+                _draw_with_bands(panel, rows, "risk", "se")
+                _draw_theory(panel, rows, rates)
+    lengths = risks.loc[risks["predictor"] == TRANSFORMER, "n"]
+    if lengths.nunique() > 1:
+        close_up = risks[risks["n"].isin(lengths) & risks["predictor"].isin([*ORACLES, TRANSFORMER])]
+        with _panel_for_each_test(folder / "ratio", close_up, r"risk / risk of $g_\pi$") as pairs:
+            for panel, rows in pairs:
+                _draw_with_bands(panel, rows, "bayes_ratio", "bayes_ratio_se")
+
+
+@contextmanager
+def _panel_for_each_test(
+    stem: Path, risks: pd.DataFrame, label: str
+) -> Iterator[list[tuple[Axes, pd.DataFrame]]]:
+    tests = [rows for _, rows in risks.groupby("test", sort=False)]
+    columns = 2 if len(tests) == 4 else min(len(tests), 3)
+    with panels(
+        stem, math.ceil(len(tests) / columns), columns, (6.9 / max(columns, 2), 2.4), sharey=True
+    ) as axes:
+        pairs = list(zip(axes, tests, strict=False))
+        for panel, rows in pairs:
+            panel.set_xscale("log", base=2)
+            panel.set(xlabel="examples $n$", title=title(*rows.iloc[0][["beta", "shift"]]))
+        for panel in axes[::columns]:
+            panel.set_ylabel(label)
+        for panel in axes[len(tests) :]:
+            panel.set_visible(False)
+        yield pairs
+        shared_legend(axes)
+
+
+def _draw_with_bands(panel: Axes, rows: pd.DataFrame, value: str, error: str) -> None:
+    for predictor, curve in rows.groupby("predictor", sort=False):
+        style = look(str(predictor))
+        panel.plot(curve["n"], curve[value], **style)
+        factor = np.exp(_Z_95 * curve[error] / curve[value])  # symmetric on the log scale
+        band = curve[value] / factor, curve[value] * factor
+        panel.fill_between(curve["n"], *band, color=style["color"], alpha=0.18, linewidth=0)
+
+
+def _draw_theory(panel: Axes, rows: pd.DataFrame, rates: pd.DataFrame) -> None:
+    """A line with the theory's slope, just under the oracle's curve on the range of its fit."""
+    fitted = rates[(rates["test"] == rows["test"].iloc[0]) & (rates["predictor"] == ORACLE)]
+    for rate in fitted.dropna(subset="slope").itertuples():
+        curve = rows[(rows["predictor"] == ORACLE) & rows["n"].between(rate.n_from, rate.n_to)]
+        shape = curve["n"] ** rate.theory
+        line = shape * 0.5 * (curve["risk"] / shape).min()
+        panel.plot(curve["n"], line, "--", color="0.45", label="theory's slope")
+        text = f"$g_\\pi$: {rate.slope:.3f} ± {rate.high - rate.slope:.3f}\ntheory: {rate.theory:.3f}"
+        text = text.replace("-", "\N{MINUS SIGN}")
+        panel.text(0.03, 0.03, text, transform=panel.transAxes, fontsize="small", va="bottom")

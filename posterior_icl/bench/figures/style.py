@@ -1,0 +1,86 @@
+"""One look for every figure, sized for a page and left out of matplotlib's global settings."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import matplotlib
+import numpy as np
+import seaborn
+from matplotlib.figure import Figure
+
+from ...files import atomic_path
+from ..cases import NO_SHIFT, WHOLE_PRIOR
+from ..scoring import ORACLE, ORACLE_MU, TRANSFORMER
+
+PALETTE = seaborn.color_palette("colorblind")
+
+_LOOKS: dict[str, dict[str, Any]] = {
+    ORACLE: {"color": "black", "marker": "o", "label": r"oracle $g_\pi$", "zorder": 4},
+    ORACLE_MU: {"color": PALETTE[9], "marker": "s", "label": r"oracle $g_\mu$", "markersize": 4.5},
+    TRANSFORMER: {"color": PALETTE[3], "marker": "D", "zorder": 5},
+    "series": {"color": PALETTE[2], "marker": "^"},
+}
+_OTHER_LOOK = {"color": PALETTE[4], "marker": "v"}
+_SETTINGS = {
+    **seaborn.axes_style("ticks"),
+    **seaborn.plotting_context("paper", font_scale=0.9),
+    **{f"{axis}tick.{kind}.width": 0.6 for axis in "xy" for kind in ("major", "minor")},
+    **{f"{axis}tick.{kind}.size": size for axis in "xy" for kind, size in (("major", 3), ("minor", 1.5))},
+    "axes.linewidth": 0.6,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "legend.frameon": False,
+    "lines.linewidth": 1.0,
+    "lines.markersize": 2.8,
+    "pdf.fonttype": 42,  # journals refuse Type 3 fonts
+    "savefig.dpi": 200,
+    "text.usetex": False,
+}
+
+
+@contextmanager
+def panels(
+    stem: Path, rows: int, columns: int, size: tuple[float, float], **sharing: Any
+) -> Iterator[np.ndarray]:
+    """Yield a flat array of axes, each `size` inches, and save them as `stem`.png and `stem`.pdf."""
+    with matplotlib.rc_context(_SETTINGS):
+        figure = Figure(figsize=(size[0] * columns, size[1] * rows + 0.3), layout="constrained")
+        yield figure.subplots(rows, columns, squeeze=False, **sharing).ravel()
+        for suffix in (".png", ".pdf"):
+            with atomic_path(stem.with_suffix(suffix)) as partial:
+                figure.savefig(partial)
+
+
+def shared_legend(axes: np.ndarray, columns: int = 6) -> None:
+    """One legend below the panels, with each label once."""
+    entries = {
+        label: handle
+        for each in axes
+        for handle, label in zip(*each.get_legend_handles_labels(), strict=True)
+    }
+    axes[0].figure.legend(entries.values(), entries.keys(), loc="outside lower center", ncols=columns)
+
+
+def look(predictor: str) -> dict[str, Any]:
+    """The colour, marker and label of a predictor's curve."""
+    return {"label": plain(predictor), **_LOOKS.get(predictor, _OTHER_LOOK)}
+
+
+def plain(text: str) -> str:
+    """Text that matplotlib shows as it is: not as mathematics, nor hidden for a leading underscore."""
+    return (" " if text.startswith("_") else "") + text.replace("$", r"\$")
+
+
+def title(beta: str, shift: str) -> str:
+    heading = (
+        r"whole prior $\pi$"
+        if beta == WHOLE_PRIOR
+        else rf"$\beta$ = {plain(beta).replace(' r=', ', $r$ = ')}"
+    )
+    return heading if shift == NO_SHIFT else f"{heading}, {shift_label(shift)}"
+
+
+def shift_label(shift: str) -> str:
+    return "no shift" if shift == NO_SHIFT else plain(shift).replace("coarse_range=", "shift to ")

@@ -1,0 +1,97 @@
+"""Fitting the exponent of a risk curve, and judging it against the theory."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from scipy import stats
+
+from .cases import Case
+from .rate_range import RateTarget, slope_weights
+from .scoring import ORACLES
+
+PASS, FAIL, INCONCLUSIVE = "pass", "fail", "inconclusive"
+
+_FEWEST_TASKS = 16  # with fewer, the standard error of a skewed mean cannot be trusted
+_COLUMNS = ["predictor", "beta", "shift", "slope", "low", "high", "theory", "verdict"]
+_COLUMNS += ["tolerance", "n_from", "n_to", "reason", "test"]
+
+
+@dataclass(frozen=True)
+class Slope:
+    """A fitted exponent with its 95% interval, which covers the sampling error alone."""
+
+    slope: float
+    low: float
+    high: float
+
+
+def fit_slope(curve: pd.DataFrame) -> Slope:
+    """Least squares of log `risk` on log `n`, for rows of risks.csv with independent prompts.
+
+    The points are weighted equally: weights from the estimated errors would favour whichever
+    part of the ripple happened to be measured best.
+    """
+    weights = slope_weights(curve["n"].to_numpy())
+    slope = float(weights @ np.log(curve["risk"]))
+    variances = (weights * curve["se"] / curve["risk"]) ** 2
+    spread = max(float((variances**2 / (curve["tasks"] - 1)).sum()), 1e-300)
+    degrees_of_freedom = max(variances.sum() ** 2 / spread, 1)  # Welch-Satterthwaite
+    margin = float(stats.t.ppf(0.975, degrees_of_freedom) * np.sqrt(variances.sum()))
+    return Slope(slope, slope - margin, slope + margin)
+
+
+def judge(curve: pd.DataFrame, target: RateTarget, is_oracle: bool) -> tuple[str, str]:
+    """The verdict on a curve over an adequate range, and its reason."""
+    fit, tolerance = fit_slope(curve), target.tolerance
+    if fit.low > target.theory + tolerance:
+        return FAIL, "the risk falls more slowly than the theory"
+    if fit.high < target.theory - tolerance:
+        if is_oracle:
+            return FAIL, "the risk falls faster than the theory"
+        return INCONCLUSIVE, "steeper than Theorem 8 lets any curve stay: still catching up"
+    if fit.high - fit.slope > tolerance or abs(fit.slope - target.theory) > tolerance:
+        return INCONCLUSIVE, "the interval is too wide to tell; use more tasks"
+    # A poor start and a slow finish can average out to the right slope.
+    tail = curve.sort_values("n").iloc[len(curve) // 2 - 1 :]
+    if fit_slope(tail).low > max(target.theory, target.expected_slope(tail["n"].tolist())) + tolerance:
+        return INCONCLUSIVE, "the slope fits on average, but the curve flattens at long prompts"
+    return PASS, ""
+
+
+def rate_table(risks: pd.DataFrame, cases: Sequence[Case]) -> pd.DataFrame:
+    """The rows of rates.csv, for each test distribution that has a single smoothness."""
+    rows = []
+    for case in cases:
+        if len(case.prior.components) == 1:
+            target = RateTarget(case.prior.components[0])
+            curves = risks[risks["test"] == case.name]
+            for predictor, curve in curves.groupby("predictor", sort=False):
+                labels = {"predictor": predictor, "beta": case.beta, "shift": case.shift}
+                rows.append(labels | _rate(curve, target, predictor in ORACLES) | {"test": case.name})
+    return pd.DataFrame(rows, columns=_COLUMNS)
+
+
+def unproven_oracle_rates(rates: pd.DataFrame) -> list[str]:
+    """One line for each rate of either oracle that does not pass."""
+    unproven = rates[rates["predictor"].isin(ORACLES) & (rates["verdict"] != PASS)]
+    return [f"{it.predictor}, {it.test}: {it.verdict} ({it.reason})" for it in unproven.itertuples()]
+
+
+def _rate(curve: pd.DataFrame, target: RateTarget, is_oracle: bool) -> dict[str, object]:
+    lengths, obstacle = target.choose(curve["n"].tolist())
+    curve = curve[curve["n"].isin(lengths)]
+    if not obstacle and curve["tasks"].min() < _FEWEST_TASKS:
+        obstacle = f"a rate needs at least {_FEWEST_TASKS} tasks at each n"
+    fit = fit_slope(curve) if len(lengths) > 1 else Slope(np.nan, np.nan, np.nan)
+    verdict, reason = (INCONCLUSIVE, obstacle) if obstacle else judge(curve, target, is_oracle)
+    return {
+        **vars(fit),
+        "theory": target.theory,
+        "verdict": verdict,
+        "tolerance": target.tolerance,
+        "n_from": lengths[0],
+        "n_to": lengths[-1],
+        "reason": reason,
+    }

@@ -1,0 +1,82 @@
+"""The short tables that `bench` prints. The files hold the rest."""
+
+from collections.abc import Sequence
+
+import pandas as pd
+
+from .cases import WHOLE_PRIOR
+from .runner import Results
+from .scoring import ORACLES, TRANSFORMER
+
+
+def report(results: Results) -> str:
+    # The longest prompts on which every predictor was scored under every test distribution.
+    rows_by_length = results.risks.groupby("n").size()
+    lengths = rows_by_length.index[rows_by_length == rows_by_length.max()].tolist()
+    sections = [
+        _risks_and_rates(results.risks, results.rates, lengths[-1]),
+        _ratios(results.risks, lengths[-6:]),
+        _bound(results.bound, lengths[-1]),
+        "\n".join([*results.notes, f"Tables and figures are in {results.folder}"]),
+    ]
+    return "\n\n".join(filter(None, sections))
+
+
+def _risks_and_rates(risks: pd.DataFrame, rates: pd.DataFrame, n: int) -> str:
+    rates = rates[rates["slope"].notna()]
+    rate_of = {(rate.test, rate.predictor): rate for rate in rates.itertuples()}
+    reasons = {reason: mark for mark, reason in enumerate(filter(None, rates["reason"].unique()), 1)}
+    header = ["predictor", f"risk at n={n}", "/oracle"]
+    header += ["slope [95% interval]", "theory", "fitted n", "verdict"] if rate_of else []
+    lines: list[list[str] | str] = [header]
+    for test, block in risks[risks["n"] == n].groupby("test", sort=False):
+        lines.append(str(test))
+        for row in block.itertuples():
+            cells = [f"  {row.predictor}", _with_error(row.risk, row.se), f"{row.bayes_ratio:.2f}"]
+            if rate := rate_of.get((test, row.predictor)):
+                cells += [f"{rate.slope:.3f} [{rate.low:.3f}, {rate.high:.3f}]", f"{rate.theory:.3f}"]
+                mark = f" ({reasons[rate.reason]})" if rate.reason else ""
+                cells += [f"{rate.n_from}-{rate.n_to}", rate.verdict + mark]
+            lines.append(cells)
+    return _aligned([*lines, *(f"({mark}) {reason}" for reason, mark in reasons.items())])
+
+
+def _ratios(risks: pd.DataFrame, lengths: list[int]) -> str:
+    rows = risks[(risks["beta"] == WHOLE_PRIOR) & risks["n"].isin(lengths)]
+    if rows["n"].nunique() < 2:
+        return ""
+    lines = [["risk / Bayes risk", *(f"n={n}" for n in rows["n"].unique())]]
+    for predictor, block in rows.groupby("predictor", sort=False):
+        if predictor not in ORACLES:
+            ratios = [f"{row.bayes_ratio:.2f} ± {row.bayes_ratio_se:.2f}" for row in block.itertuples()]
+            lines.append([f"  {predictor}", *ratios])
+    return _aligned(lines)
+
+
+def _bound(bound: pd.DataFrame, n: int) -> str:
+    rows = bound[(bound["predictor"] == TRANSFORMER) & (bound["n"] == n)]
+    if rows.empty:
+        return ""
+    first = rows.iloc[0]
+    lines: list[list[str] | str] = [
+        f"Proposition 1 for the transformer at n={n}: R = {first['R']:.3g}, "
+        f"excess risk under the prior {_with_error(first['excess'], first['excess_se'])}",
+        ["", "chi-square", "clipped risk", "<= shift term", "+ oracle term"],
+    ]
+    for row in rows.itertuples():
+        terms = f"   {row.shift_term:.2e}", f"  {row.oracle_term:.2e}"
+        lines.append([f"  {row.test}", f"{row.chi_square:.6g}", f"{row.risk:.2e}", *terms])
+    return _aligned(lines)
+
+
+def _with_error(value: float, error: float) -> str:
+    return f"{value:.2e} ± {error:.1e}"
+
+
+def _aligned(lines: Sequence[list[str] | str]) -> str:
+    """Lists are rows of left-aligned cells, the first of them the longest. Strings stand alone."""
+    rows = [line for line in lines if isinstance(line, list)]
+    widths = [max(len(row[column]) for row in rows if column < len(row)) for column in range(len(rows[0]))]
+    return "\n".join(
+        line if isinstance(line, str) else "  ".join(map(str.ljust, line, widths)).rstrip() for line in lines
+    )
