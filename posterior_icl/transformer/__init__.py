@@ -3,6 +3,7 @@
 from posterior_icl.transformer.architecture import Architecture
 from posterior_icl.transformer.predictor import TransformerPredictor, load_transformer
 from posterior_icl.transformer.pretrained import transformer_for
+from posterior_icl.transformer.pretraining_size import risk_against_prompts
 from posterior_icl.transformer.recipe import RECIPES, Recipe
 from posterior_icl.transformer.training import train
 
@@ -12,6 +13,7 @@ __all__ = [
     "Recipe",
     "TransformerPredictor",
     "load_transformer",
+    "risk_against_prompts",
     "train",
     "transformer_for",
 ]

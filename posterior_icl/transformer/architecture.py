@@ -28,7 +28,7 @@ class Architecture:
     heads: int = 3
     width: int = 48
     hidden: int = 96
-    activation: Activation = "gelu"
+    activation: Activation = "silu"
     frequencies: int = 0
 
     def __post_init__(self) -> None:

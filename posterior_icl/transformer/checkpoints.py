@@ -54,7 +54,8 @@ class Checkpoint:
             "log": json.dumps(self.log),
         }
         with atomic_path(path) as temporary:
-            safetensors.torch.save_file(tensors, temporary, header)
+            # Not `save_file`, whose files only their owner can read.
+            temporary.write_bytes(safetensors.torch.save(tensors, header))
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Checkpoint:

@@ -26,7 +26,6 @@ class Block(nn.Module):
         width, hidden = architecture.width, architecture.hidden
         # GPT-2 has biases and gains; the default encoder spends that time on a gate instead.
         affine = architecture.kind == "gpt2"
-        self.gated = not affine
         self.heads = architecture.heads
         self.activation = ACTIVATIONS[architecture.activation]
         self.attention_norm = nn.LayerNorm(width, elementwise_affine=affine)
@@ -34,7 +33,8 @@ class Block(nn.Module):
         self.key_value = nn.Linear(width, 2 * width, bias=affine)
         self.attention_out = nn.Linear(width, width, bias=affine)
         self.feed_forward_norm = nn.LayerNorm(width, elementwise_affine=affine)
-        self.expand = nn.Linear(width, 2 * hidden if self.gated else hidden, bias=affine)
+        self.expand = nn.Linear(width, hidden, bias=affine)
+        self.gate = None if affine else nn.Linear(width, hidden, bias=False)
         self.contract = nn.Linear(hidden, width, bias=affine)
 
     def forward(self, tokens: Tensor, keys: int, visible: Tensor | None) -> Tensor:
@@ -51,12 +51,8 @@ class Block(nn.Module):
         return output
 
     def _feed_forward(self, tokens: Tensor) -> Tensor:
-        if self.gated:
-            gate, value = self.expand(tokens).chunk(2, dim=2)
-            hidden = self.activation(gate) * value
-        else:
-            hidden = self.activation(self.expand(tokens))
-        output: Tensor = self.contract(hidden)
+        hidden = self.activation(self.expand(tokens))
+        output: Tensor = self.contract(hidden if self.gate is None else hidden * self.gate(tokens))
         return output
 
 

@@ -42,8 +42,8 @@ class Recipe:
     queries: int = 16
     fill: bool = True
     targets: Targets = "truth"
-    steps: int = 2000
-    batch: int = 32
+    steps: int = 2500
+    batch: int = 16
     prompts: int | None = None
     prompts_per_function: int = 1
     optimizer: Optimizer = "muon"
@@ -98,7 +98,16 @@ class Recipe:
 
     def with_fixed_prompts(self, prompts: int) -> Recipe:
         """Equation (1): T prompts drawn once, each with one query and its noisy response."""
-        return replace(self, prompts=prompts, **EQUATION_ONE)
+        return replace(
+            self,
+            prompts=prompts,
+            queries=1,
+            fill=False,
+            targets="noisy",
+            prompts_per_function=1,
+            dimension_curriculum=0,
+            smoothness_curriculum=0,
+        )
 
     def learning_rate_at(self, step: int) -> float:
         warmup_steps = self.warmup * self.steps
@@ -116,15 +125,6 @@ class Recipe:
     def from_description(cls, description: dict[str, Any]) -> Recipe:
         return cls(**{**description, "architecture": Architecture(**description["architecture"])})
 
-
-ONE_QUERY: dict[str, Any] = {"queries": 1, "fill": False}
-EQUATION_ONE: dict[str, Any] = {
-    **ONE_QUERY,
-    "targets": "noisy",
-    "prompts_per_function": 1,
-    "dimension_curriculum": 0.0,
-    "smoothness_curriculum": 0.0,
-}
 
 RECIPES = {
     "small": Recipe(),
@@ -144,9 +144,10 @@ RECIPES = {
     ),
     # Section 5 and Appendix I.
     "paper": Recipe(
-        Architecture("gpt2", layers=24, heads=16, width=1024, hidden=4096),
+        Architecture("gpt2", layers=24, heads=16, width=1024, hidden=4096, activation="gelu"),
         lengths=(30, 30),
-        **ONE_QUERY,
+        queries=1,
+        fill=False,
         targets="noisy",
         steps=200_000,
         batch=600,

@@ -35,7 +35,7 @@ class RunFolder:
             except filelock.Timeout:
                 raise ValueError(f"another process is training in {self.path}") from None
             resuming = (self.path / CHECKPOINT_FILE).exists()
-            yield self._resume(prior, recipe) if resuming else self._begin(prior, recipe)
+            yield self.read(prior, recipe) if resuming else self._begin(prior, recipe)
 
     def _begin(self, prior: Prior, recipe: Recipe) -> Checkpoint:
         others = sorted(entry.name for entry in self.path.iterdir() if not entry.name.startswith("."))
@@ -43,11 +43,10 @@ class RunFolder:
             raise ValueError(f"{self.path} holds {others[0]} and no run to resume; choose another folder")
         return Checkpoint(prior, recipe, 0, initial_weights(recipe.architecture, prior.dim, recipe.seed))
 
-    def _resume(self, prior: Prior, recipe: Recipe) -> Checkpoint:
+    def read(self, prior: Prior, recipe: Recipe) -> Checkpoint:
+        """The folder's checkpoint, provided that it belongs to this prior and recipe."""
         checkpoint = Checkpoint.load(self.path / CHECKPOINT_FILE)
-        there, here = (
-            {"prior": it, **vars(how)} for it, how in ((checkpoint.prior, checkpoint.recipe), (prior, recipe))
-        )
+        there, here = {"prior": checkpoint.prior, **vars(checkpoint.recipe)}, {"prior": prior, **vars(recipe)}
         differences = [
             f"{name} is {there[name]}, not {here[name]}" for name in here if there[name] != here[name]
         ]

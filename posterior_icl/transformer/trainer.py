@@ -56,9 +56,11 @@ class Trainer:
             # Every batch has one shape, so on a GPU each pass replays as a single CUDA graph.
             objective.compile(mode="reduce-overhead" if self._device.type == "cuda" else None, dynamic=False)
         self._objective = processes.synchronised(objective)
+        batches = training_batches(prior, self._recipe, processes.rows(self._recipe.batch))
+        batches[self.step]  # compiles the sampler, or fails, here and not once in every worker
         self._batches: Iterator[Batch] = iter(
             DataLoader(
-                training_batches(prior, self._recipe, processes.rows(self._recipe.batch)),
+                batches,
                 batch_size=None,
                 sampler=range(self.step, self._recipe.steps),
                 num_workers=workers,

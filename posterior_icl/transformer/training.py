@@ -107,7 +107,7 @@ def _run(
         mean_loss = processes.mean(total) / (trainer.step - first)
         if not math.isfinite(mean_loss):
             raise ValueError(
-                f"the loss became {mean_loss} between steps {first} and {trainer.step}, and those steps "
+                f"training diverged between steps {first} and {trainer.step}, and those steps "
                 "were not saved; try a lower learning rate in another folder"
             )
         if reporter:
