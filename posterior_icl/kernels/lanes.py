@@ -4,10 +4,12 @@ numba's own vectoriser gives up on `exp`, early exits and short loops. Arithmeti
 `Lanes` work as on arrays, and numbers broadcast. LLVM maps them onto whatever the processor has.
 """
 
+import math
 import operator
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 from numba.core import cgutils, types
 from numba.core.typeconv import Conversion
@@ -149,6 +151,14 @@ def any_lane(builder: Any, mask: Any) -> Any:
 
 
 # Memory is addressed by the flat position in a C-contiguous float64 array, with no bounds checks.
+
+
+def aligned_empty(*shape: int) -> np.ndarray:
+    """An array that starts on a cache line. Otherwise every vector load touches two."""
+    size = math.prod(shape)
+    buffer = np.empty(size + 8)
+    start = -buffer.ctypes.data % 64 // 8
+    return buffer[start : start + size].reshape(shape)
 
 
 def _access(signature: Any, build: Callable[..., Any]) -> Any:

@@ -15,7 +15,7 @@ _LOG_ROOT_TWO_PI = 0.5 * math.log(2 * math.pi)
 
 @register_jitable(forceinline=True)
 def draw_truncated(precision: Any, slope: Any, low: Any, high: Any, uniform: Any) -> tuple[Any, Any]:
-    """The draw, increasing in `uniform`, and its log weight, whose exponential has the integral as its mean."""
+    """The draw, increasing in `uniform`, and its log weight. The mean weight is the integral."""
     # Mirror so that the mass leans towards `high`, where the normal CDF keeps its relative accuracy.
     mirrored = slope < precision * (0.5 * (low + high))
     slope, uniform = where(mirrored, -slope, slope), where(mirrored, 1.0 - uniform, uniform)

@@ -118,6 +118,6 @@ class PosteriorMean:
             position = first_position(np.abs(targets) > limit)
             raise ValueError(
                 f"y{list(position)} is {targets[position]:g}, outside [-{limit:.4g}, {limit:.4g}], which is "
-                f"{_Y_LIMIT} times the most that this prior's functions and noise reach; rescale y or raise scale"
+                f"{_Y_LIMIT} times the prior's bound on g plus its noise; rescale y or raise scale"
             )
         return prompts

@@ -53,8 +53,9 @@ class PriorMethod:
         if not collapsed.any():
             return result
         warnings.warn(
-            f"the weights collapsed on {collapsed.sum()} of {count} prompt(s), down to {result.ess.min():.1f} "
-            f'effective draws of {self.count:,}. This is the ratio of Lemma 9, not the posterior mean: use method="auto"',
+            f"the weights collapsed on {collapsed.sum()} of {count} prompt(s), down to "
+            f"{result.ess.min():.1f} effective draws of {self.count:,}. This is the ratio of Lemma 9, "
+            'not the posterior mean: use method="auto"',
             CollapseWarning,
             stacklevel=4,
         )

@@ -3,12 +3,13 @@
 from functools import cache
 
 from .basis import Basis, LineBasis, PeriodicBasis
+from .cdv import CDVBasis
 from .daubechies import vanishing_moments
 from .tensor import TensorBasis
 
 __all__ = ["BASES", "Basis", "TensorBasis", "tensor_basis", "vanishing_moments"]
 
-_CLASSES = {"periodic": PeriodicBasis, "line": LineBasis}
+_CLASSES = {"periodic": PeriodicBasis, "line": LineBasis, "cdv": CDVBasis}
 BASES = tuple(_CLASSES)
 
 

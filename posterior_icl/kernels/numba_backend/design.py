@@ -5,7 +5,7 @@ import numpy as np
 from ..compiling import inlined, kernel
 from ..lanes import WIDTH, load_first, spread, store_first, total
 from .lapack import add_products
-from .taps import cell_of, tap_offsets, taps, tensor_taps
+from .taps import Layout, cell_of, layout_of, tap_offsets, taps, tensor_taps
 
 _ROWS = 128  # examples handed to BLAS at once
 
@@ -23,7 +23,7 @@ def _translate_values(t: np.ndarray, table: np.ndarray, cells: int, out: np.ndar
     for point in range(len(t)):
         cell = cell_of(t[point], cells)
         for first in range(0, width, WIDTH):
-            values = taps(table, t[point] * cells - cell, first)
+            values = taps(table, width, t[point] * cells - cell, first)
             store_first(out, point * out.shape[1] + cell + first, values, width - first)
 
 
@@ -33,12 +33,15 @@ def series_values(coefficients: np.ndarray, t: np.ndarray, table: np.ndarray, le
     translates = 2**level + width - 1
     offsets = tap_offsets(width, translates, t.shape[2] - 1) * translates
     arrays = np.ascontiguousarray(coefficients), np.ascontiguousarray(t)
-    _series_values(*arrays, table, 2**level, offsets, np.empty(len(offsets)), out)
+    _series_values(
+        layout_of(t.shape[2], width), *arrays, table, 2**level, offsets, np.empty(len(offsets)), out
+    )
     return out
 
 
 @kernel
 def _series_values(
+    layout: Layout,
     coefficients: np.ndarray,
     t: np.ndarray,
     table: np.ndarray,
@@ -47,20 +50,20 @@ def _series_values(
     leading: np.ndarray,
     out: np.ndarray,
 ) -> None:
-    width, last = table.shape[1], t.shape[2] - 1
+    width, last = len(layout[0]), len(layout) - 1
     for function in range(len(t)):
         for point in range(t.shape[1]):
-            corner = tensor_taps(table, cells, t[function, point], last, leading, 0)
+            corner = tensor_taps(table, width, cells, t[function, point], last, leading, 0)
             cell = cell_of(t[function, point, last], cells)
             start = function * coefficients.shape[1] + corner * (cells + width - 1) + cell
             value = spread(0.0)
             for first in range(0, width, WIDTH):
                 row = spread(0.0)
-                for tap in range(len(offsets)):
+                for tap in range(width**last):
                     row += leading[tap] * load_first(
                         coefficients, start + offsets[tap] + first, width - first
                     )
-                value += row * taps(table, t[function, point, last] * cells - cell, first)
+                value += row * taps(table, width, t[function, point, last] * cells - cell, first)
             out[function, point] = total(value)
 
 
@@ -74,39 +77,44 @@ def gram(t: np.ndarray, y: np.ndarray, table: np.ndarray, level: int, period: in
     out = np.zeros((prompts, period**dim + 1, period**dim + 1))
     ends, examples = np.empty(2 ** (level * dim) + 1, dtype=np.int64), np.empty((n, dim + 1))
     scratch = np.empty(_ROWS * local), np.empty((local, local)), np.empty(local, dtype=np.int64)
+    layout = layout_of(dim, table.shape[1])
     for prompt in range(prompts):
-        _sort_by_cell(t[prompt], y[prompt], 2**level, ends, examples)
-        _add_cells(examples, ends, table, 2**level, period, *scratch, out[prompt])
+        _sort_by_cell(layout, t[prompt], y[prompt], 2**level, ends, examples)
+        _add_cells(layout, examples, ends, table, 2**level, period, *scratch, out[prompt])
     return out
 
 
 @inlined
-def _flat_cell(point: np.ndarray, cells: int) -> int:
+def _flat_cell(point: np.ndarray, dim: int, cells: int) -> int:
     index = 0
-    for axis in range(len(point)):
+    for axis in range(dim):
         index = index * cells + cell_of(point[axis], cells)
     return index
 
 
 @kernel
-def _sort_by_cell(t: np.ndarray, y: np.ndarray, cells: int, ends: np.ndarray, examples: np.ndarray) -> None:
+def _sort_by_cell(
+    layout: Layout, t: np.ndarray, y: np.ndarray, cells: int, ends: np.ndarray, examples: np.ndarray
+) -> None:
     """A counting sort. Afterwards `ends[cell]` is where the cell's run of `examples` stops."""
     for cell in range(len(ends)):
         ends[cell] = 0
     for example in range(len(t)):
-        ends[_flat_cell(t[example], cells) + 1] += 1
+        ends[_flat_cell(t[example], len(layout), cells) + 1] += 1
     for cell in range(1, len(ends)):
         ends[cell] += ends[cell - 1]
     for example in range(len(t)):
-        cell = _flat_cell(t[example], cells)
-        for axis in range(t.shape[1]):
-            examples[ends[cell], axis] = t[example, axis]
-        examples[ends[cell], t.shape[1]] = y[example]
+        cell = _flat_cell(t[example], len(layout), cells)
+        place = np.uint64(ends[cell])
+        for axis in range(len(layout)):
+            examples[place, axis] = t[example, axis]
+        examples[place, len(layout)] = y[example]
         ends[cell] += 1
 
 
 @kernel
 def _add_cells(
+    layout: Layout,
     examples: np.ndarray,
     ends: np.ndarray,
     table: np.ndarray,
@@ -117,7 +125,7 @@ def _add_cells(
     places: np.ndarray,
     out: np.ndarray,
 ) -> None:
-    dim, local, start = examples.shape[1] - 1, len(block), 0
+    dim, width, local, start = len(layout), len(layout[0]), len(block), 0
     for stop in ends[:-1]:
         if stop == start:
             continue
@@ -125,10 +133,10 @@ def _add_cells(
         for first in range(start, stop, _ROWS):
             count = min(_ROWS, stop - first)
             for row in range(count):
-                tensor_taps(table, cells, examples[first + row], dim, rows, row * local)
+                tensor_taps(table, width, cells, examples[first + row], dim, rows, row * local)
                 rows[(row + 1) * local - 1] = examples[first + row, dim]
             add_products(rows, count, block)
-        _find_places(examples[start], cells, table.shape[1], period, places)
+        _find_places(examples[start], cells, width, period, places)
         places[-1] = len(out) - 1
         _scatter(block, places, out)
         start = stop
@@ -166,7 +174,7 @@ def _most_crowded(t: np.ndarray, cells: int, counts: np.ndarray, out: np.ndarray
         counts.fill(0)
         most = 0
         for example in range(t.shape[1]):
-            cell = _flat_cell(t[prompt, example], cells)
+            cell = _flat_cell(t[prompt, example], t.shape[2], cells)
             counts[cell] += 1
             most = max(most, counts[cell])
         out[prompt] = most

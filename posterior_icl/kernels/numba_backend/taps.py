@@ -1,4 +1,4 @@
-"""Looking up the translates of φ that are non-zero at a point."""
+"""Looking up the translates of φ that are non-zero at a point: the *taps*."""
 
 from typing import Any
 
@@ -6,6 +6,13 @@ import numpy as np
 
 from ..compiling import inlined
 from ..lanes import WIDTH, load_first, store_first
+
+Layout = tuple[tuple[int, ...], ...]
+
+
+def layout_of(dim: int, width: int) -> Layout:
+    """`dim` tuples of `width` items. A tuple's length is part of its type, so loops over taps unroll."""
+    return ((0,) * width,) * dim
 
 
 @inlined
@@ -15,9 +22,9 @@ def cell_of(t: float, cells: int) -> int:
 
 
 @inlined
-def taps(table: np.ndarray, offset: float, first: int) -> Any:
+def taps(table: np.ndarray, width: int, offset: float, first: int) -> Any:
     """The translates from `first` on, at `offset` in [0, 1] within their cell, interpolated linearly."""
-    steps, width = len(table) - 1, table.shape[1]
+    steps = len(table) - 1
     row = cell_of(offset, steps)
     below = load_first(table, row * width + first, width - first)
     above = load_first(table, (row + 1) * width + first, width - first)
@@ -25,22 +32,23 @@ def taps(table: np.ndarray, offset: float, first: int) -> Any:
 
 
 @inlined
-def tensor_taps(table: np.ndarray, cells: int, point: np.ndarray, axes: int, out: np.ndarray, at: int) -> int:
-    """Write the width^axes products over the first `axes` coordinates to `out` from flat position `at`.
+def tensor_taps(
+    table: np.ndarray, width: int, cells: int, point: np.ndarray, axes: int, out: np.ndarray, at: int
+) -> int:
+    """Write the width^axes products over the first `axes` coordinates to `out`, from position `at`.
 
     Returns the flat index, among the translates of those axes, of the first one.
     """
-    width, count, corner = table.shape[1], 1, 0
-    out[at] = 1.0
+    count, corner = 1, 0
+    out[np.uint64(at)] = 1.0
     for axis in range(axes):
         cell = cell_of(point[axis], cells)
-        offset = point[axis] * cells - cell
         corner = corner * (cells + width - 1) + cell
         # Backwards, so that each factor is read before its place is written.
         for earlier in range(count - 1, -1, -1):
-            factor = out[at + earlier]
+            factor = out[np.uint64(at + earlier)]
             for first in range(0, width, WIDTH):
-                products = factor * taps(table, offset, first)
+                products = factor * taps(table, width, point[axis] * cells - cell, first)
                 store_first(out, at + earlier * width + first, products, width - first)
         count *= width
     return corner

@@ -11,8 +11,8 @@ import numpy as np
 
 from ..compiling import inlined, kernel
 from ..elementwise import anywhere, exp
-from ..lanes import WIDTH, largest, load, spread, store_first, total
-from .taps import cell_of, taps
+from ..lanes import WIDTH, aligned_empty, largest, load, spread, store_first, total
+from .taps import Layout, cell_of, layout_of, taps
 
 NEGLIGIBLE = 40.0  # log-likelihoods this far below the best have weights under float64's resolution
 
@@ -33,7 +33,7 @@ def _locate(t: np.ndarray, table: np.ndarray, cells: int, corners: np.ndarray, v
             cell = cell_of(t[point, axis], cells)
             corners[point] = corners[point] * (cells + width - 1) + cell
             for first in range(0, width, WIDTH):
-                here = taps(table, t[point, axis] * cells - cell, first)
+                here = taps(table, width, t[point, axis] * cells - cell, first)
                 store_first(values, (point * dim + axis) * width + first, here, width - first)
 
 
@@ -52,21 +52,26 @@ def weigh(
     """
     sums = np.zeros((len(y), 3 + 2 * queries[0].shape[1]))
     sums[:, 0] = best
-    translates = round(coefficients.shape[1] ** (1 / examples[1].shape[2]))
-    scratch = np.empty((coefficients.shape[1], WIDTH)), np.empty(WIDTH)
-    _weigh(
-        coefficients, _tiles(coefficients), *examples, y, *queries, translates, 0.5 / noise**2, *scratch, sums
+    dim, width = examples[1].shape[2:]
+    flat_examples, flat_queries = (
+        (corners.ravel(), values.ravel()) for corners, values in (examples, queries)
     )
+    settings = round(coefficients.shape[1] ** (1 / dim)), 0.5 / noise**2
+    scratch = aligned_empty(coefficients.shape[1], WIDTH), np.empty(WIDTH)
+    data = coefficients, _tiles(coefficients), flat_examples, y, flat_queries
+    _weigh(layout_of(dim, width), *data, *settings, *scratch, sums)
     return sums
 
 
 def _tiles(coefficients: np.ndarray) -> np.ndarray:
-    """[tiles, 16] row numbers, -1 for none: strips by the height at one place, sorted by that at another."""
+    """[tiles, 16] row numbers, -1 for none: strips along one principal component, sorted by the next."""
     count, size = coefficients.shape
     tiles = -(-count // WIDTH)
+    sketch = np.nan_to_num(coefficients[:, np.linspace(0, size - 1, 8).astype(int)], posinf=0, neginf=0)
+    sketch -= sketch.mean(axis=0)
+    second, first = np.linalg.eigh(sketch.T @ sketch)[1][:, -2:].T @ sketch.T
     strips = np.empty(count, dtype=np.int64)
-    strips[np.argsort(coefficients[:, 3 * size // 8])] = np.arange(count) // (WIDTH * math.isqrt(tiles))
-    second = coefficients[:, 3 * size // 4]
+    strips[np.argsort(first)] = np.arange(count) // (WIDTH * math.isqrt(tiles))
     order = np.full(tiles * WIDTH, -1)
     order[:count] = np.argsort(second + strips * 2 * np.ptp(second))
     # Visit them in a scattered order, which meets a good function early.
@@ -74,29 +79,27 @@ def _tiles(coefficients: np.ndarray) -> np.ndarray:
 
 
 @inlined
-def _along_axis(tile: np.ndarray, row: int, values: np.ndarray, prompt: int, point: int, axis: int) -> Any:
+def _along_axis(tile: np.ndarray, row: int, values: np.ndarray, at: int, width: int) -> Any:
     # The width is odd. Two sums halve the chain of dependent additions.
-    even, odd = values[prompt, point, axis, 0] * load(tile, row * WIDTH), spread(0.0)
-    for tap in range(1, values.shape[3], 2):
-        odd += values[prompt, point, axis, tap] * load(tile, (row + tap) * WIDTH)
-        even += values[prompt, point, axis, tap + 1] * load(tile, (row + tap + 1) * WIDTH)
+    even, odd = values[np.uint64(at)] * load(tile, row * WIDTH), spread(0.0)
+    for tap in range(1, width, 2):
+        odd += values[np.uint64(at + tap)] * load(tile, (row + tap) * WIDTH)
+        even += values[np.uint64(at + tap + 1)] * load(tile, (row + tap + 1) * WIDTH)
     return even + odd
 
 
 @inlined
-def _tile_values(
-    tile: np.ndarray, corner: int, values: np.ndarray, prompt: int, point: int, translates: int
-) -> Any:
-    dim, width = values.shape[2:]
+def _tile_values(layout: Layout, tile: np.ndarray, located: Any, point: int, translates: int) -> Any:
+    dim, width = len(layout), len(layout[0])
+    corner, values, at = located[0][np.uint64(point)], located[1], point * dim * width
     if dim == 1:
-        return _along_axis(tile, corner, values, prompt, point, 0)
-    value = spread(0.0)
+        return _along_axis(tile, corner, values, at, width)
+    value, last = spread(0.0), at + (dim - 1) * width
     for outer in range(width if dim == 3 else 1):
-        factor = values[prompt, point, 0, outer] if dim == 3 else 1.0
+        factor = values[at + outer] if dim == 3 else 1.0
         for inner in range(width):
-            row = corner + (outer * translates + inner) * translates
-            line = _along_axis(tile, row, values, prompt, point, dim - 1)
-            value += factor * values[prompt, point, dim - 2, inner] * line
+            line = _along_axis(tile, corner + (outer * translates + inner) * translates, values, last, width)
+            value += factor * values[last - width + inner] * line
     return value
 
 
@@ -112,34 +115,35 @@ def raise_reference(sums: np.ndarray, prompt: int, reference: float) -> None:
 
 @kernel
 def _weigh(
+    layout: Layout,
     coefficients: np.ndarray,
     tiles: np.ndarray,
-    corners: np.ndarray,
-    values: np.ndarray,
+    examples: Any,
     y: np.ndarray,
-    query_corners: np.ndarray,
-    query_values: np.ndarray,
+    queries: Any,
     translates: int,
     rate: float,
     tile: np.ndarray,
     padding: np.ndarray,
     sums: np.ndarray,
 ) -> None:
-    n, queries = y.shape[1], query_corners.shape[1]
+    n, count, inverse_rate = y.shape[1], (sums.shape[1] - 3) // 2, 1 / rate
     for members in tiles:
         for lane in range(WIDTH):
             padding[lane] = np.inf if members[lane] < 0 else 0.0
+            member = coefficients[members[lane]]
             for row in range(len(tile)):
-                tile[row, lane] = coefficients[members[lane], row]
+                tile[row, lane] = member[row]
         for prompt in range(len(y)):
-            errors, hopeless, alive = load(padding, 0), (NEGLIGIBLE - sums[prompt, 0]) / rate, True
+            errors, hopeless, alive = load(padding, 0), (NEGLIGIBLE - sums[prompt, 0]) * inverse_rate, True
             for point in range(n):
-                fitted = _tile_values(tile, corners[prompt, point], values, prompt, point, translates)
-                residual = fitted - y[prompt, point]
+                residual = (
+                    _tile_values(layout, tile, examples, prompt * n + point, translates) - y[prompt, point]
+                )
                 errors += residual * residual
                 # A NaN is never hopeless, so it reaches the sums and is reported.
-                alive = anywhere(~(errors > hopeless))
-                if not alive:
+                if not anywhere(~(errors > hopeless)):
+                    alive = False
                     break
             if not alive:
                 continue
@@ -147,9 +151,7 @@ def _weigh(
             weights = exp(-rate * errors - sums[prompt, 0])
             sums[prompt, 1] += total(weights)
             sums[prompt, 2] += total(weights * weights)
-            for point in range(queries):
-                value = _tile_values(
-                    tile, query_corners[prompt, point], query_values, prompt, point, translates
-                )
+            for point in range(count):
+                value = _tile_values(layout, tile, queries, prompt * count + point, translates)
                 sums[prompt, 3 + point] += total(weights * value)
-                sums[prompt, 3 + queries + point] += total(weights * value * value)
+                sums[prompt, 3 + count + point] += total(weights * value * value)

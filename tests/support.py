@@ -1,0 +1,46 @@
+"""What several test files share."""
+
+import numpy as np
+import pytest
+import torch
+
+from posterior_icl import Besov, Mixture
+
+DEFAULT = Mixture([Besov(2), Besov(4)])
+needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
+engines = pytest.mark.parametrize(
+    "engine",
+    [
+        pytest.param({"backend": "numba"}, id="numba"),
+        pytest.param({"backend": "torch"}, id="torch"),
+        pytest.param({"device": "cuda"}, id="cuda", marks=needs_cuda),
+    ],
+)
+
+
+def prompts(tasks, rows=slice(None)):
+    return tasks.x[rows], tasks.y[rows], tasks.x_query[rows]
+
+
+def rms(values):
+    return np.sqrt(np.mean(np.square(values)))
+
+
+def assert_agrees(posterior, expected, tolerance):
+    """Against brute force, in units of the combined Monte Carlo errors."""
+    assert expected["ess"] > 500
+    error = np.hypot(posterior.mc_error, expected["mc_error"])
+    # Queries of one prompt err together, so this allows what one normal variable would need.
+    assert rms((posterior.mean - expected["mean"]) / error) < 3
+    spread = np.hypot(tolerance, expected["ess"] ** -0.5)
+    assert rms(posterior.std / expected["std"] - 1) < 2 * spread
+    assert abs(posterior.log_evidence - expected["log_evidence"]) < 3 * spread
+    assert np.abs(posterior.component_probs - expected["component_probs"]).max() < 1.5 * spread
+
+
+def assert_calibrated(posterior, tasks):
+    """Under the prior, the squared error and the posterior variance have the same mean."""
+    errors, variances = ((posterior.mean - tasks.truth) ** 2).mean(axis=1), (posterior.std**2).mean(axis=1)
+    scaled = (((posterior.mean - tasks.truth) / posterior.std) ** 2).mean(axis=1)
+    for gaps in (errors - variances, scaled - 1):
+        assert abs(gaps.mean()) < 3.5 * gaps.std() / np.sqrt(len(gaps))

@@ -1,0 +1,119 @@
+import numba
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from scipy import integrate, special, stats
+
+from posterior_icl import ConvergenceError
+from posterior_icl.kernels import elementwise, select_kernels
+from posterior_icl.kernels.lanes import WIDTH, load, store
+from posterior_icl.oracle.estimate import Replicates
+from posterior_icl.oracle.weights import Weights
+from posterior_icl.wavelets.daubechies import scaling_table
+
+NUMBA, TORCH = (select_kernels(backend, "cpu") for backend in ("numba", "torch"))
+both = pytest.mark.parametrize("kernels", [NUMBA, TORCH], ids=["numba", "torch"])
+
+
+@pytest.mark.parametrize(
+    ("function", "exact", "values", "tolerance"),
+    [
+        (elementwise.exp, np.exp, np.linspace(-700, 700, 4096), {"rtol": 2e-13}),
+        (elementwise.log, np.log, np.geomspace(1e-300, 1e300, 4096), {"rtol": 1e-14}),
+        (elementwise.normal_cdf, special.ndtr, np.linspace(-36, 8, 4096), {"rtol": 1e-8}),
+        (elementwise.normal_quantile, special.ndtri, special.ndtr(np.linspace(-13, 7, 4096)), {"atol": 1e-8}),
+    ],
+)
+def test_vector_functions_match_scipy(function, exact, values, tolerance):
+    @numba.njit
+    def apply(values):
+        for first in range(0, len(values), WIDTH):
+            store(values, first, function(load(values, first)))
+        return values
+
+    np.testing.assert_allclose(apply(values.copy()), exact(values), **tolerance)
+
+
+@both
+@pytest.mark.parametrize("precision", [0.0, 0.01, 0.5, 40.0, 1e6])
+@pytest.mark.parametrize("slope", [0.0, -0.7, 30.0, -400.0, 3e7])
+def test_truncated_draws_give_the_integral_and_the_mean(kernels, precision, slope):
+    low, high, count = -0.7, 1.3, 2**14
+    coordinates = np.array([precision, slope, low, high]).reshape(1, 4, 1)
+    uniforms = ((np.arange(count) + 0.5) / count).reshape(1, 1, count)
+    draws, log_weights = np.zeros((1, 1, count)), np.zeros((1, count))
+    put = kernels.put
+    kernels.draw_block(
+        put(np.ones((1, 1, 1))), put(coordinates), 0, put(uniforms), put(draws), put(log_weights)
+    )
+
+    peak = np.clip(slope / max(precision, 1e-30), low, high)
+    reach = 40 / (abs(slope - precision * peak) + np.sqrt(precision) + 1e-9)
+    offsets = np.linspace(max(low - peak, -reach), min(high - peak, reach), 20_001)
+    density = np.exp((slope - precision * peak) * offsets - precision * offsets**2 / 2)
+    mass = integrate.simpson(density, x=offsets)
+    log_integral = slope * peak - precision * peak**2 / 2 + np.log(mass)
+    assert special.logsumexp(log_weights) - np.log(count) == pytest.approx(log_integral, abs=1e-4)
+    mean = special.softmax(log_weights[0]) @ (draws[0, 0] - peak)
+    assert mean == pytest.approx(
+        integrate.simpson(density * offsets, x=offsets) / mass, abs=1e-3 * draws.std()
+    )
+    assert log_weights.std() < 0.03 and (np.diff(draws[0, 0]) >= 0).all()
+
+
+@settings(max_examples=15, deadline=None, derandomize=True)
+@given(st.integers(1, 2), st.integers(1, 3), st.booleans(), st.integers(0, 300))
+def test_the_gram_matrix_is_the_same_on_both_backends(dim, level, folded, n):
+    rng, table = np.random.default_rng(n), scaling_table(6)
+    t, y = rng.random((2, n, dim)).round(1), rng.normal(size=(2, n))
+    period = 2**level + (0 if folded else 10)
+    expected = TORCH.gram(*map(TORCH.put, (t, y, table)), level, period)
+    np.testing.assert_allclose(NUMBA.gram(t, y, table, level, period), expected, atol=1e-10)
+
+
+def test_uniforms_are_uniform_and_the_same_on_both_backends():
+    keys = np.array([0, 1, -(2**63), 2**63 - 1])
+    values = NUMBA.uniforms(keys, 5000)
+    assert np.array_equal(values, TORCH.uniforms(TORCH.put(keys), 5000))
+    assert stats.kstest(values.ravel(), "uniform").pvalue > 1e-3
+    assert np.abs(np.corrcoef(values) - np.eye(4)).max() < 0.06
+
+
+@both
+def test_a_matrix_without_a_cholesky_factor_gives_nan(kernels):
+    factors = kernels.get(
+        kernels.cholesky(kernels.put(np.ones((2, 2, 2))), kernels.put(np.array([[1.0, 1], [-1, -1]])))
+    )
+    np.testing.assert_allclose(factors[0].T @ factors[0], [[2, 1], [1, 2]])
+    assert np.isnan(factors[1]).all()
+
+
+def test_some_weights_may_be_zero():
+    replicates = Replicates(np.array([[[-np.inf, 0.0, 0.0], [-np.inf] * 3]]), np.ones((1, 2)))
+    assert replicates.log_evidence == pytest.approx([np.log(2)])
+    assert replicates.component_probs.tolist() == [[1, 0]]
+
+
+@pytest.mark.parametrize(
+    ("log_mass", "message"), [([-np.inf] * 3, "every log-weight"), ([0, np.nan, 0], "NaN")]
+)
+def test_weights_that_mean_nothing_are_an_error(log_mass, message):
+    with pytest.raises(ConvergenceError, match=message):
+        Replicates(np.array([[log_mass]]), np.ones((1, 1)))
+
+
+@both
+@settings(max_examples=30, deadline=None, derandomize=True)
+@given(
+    st.lists(st.floats(0, 1), min_size=1, max_size=9).filter(lambda w: sum(w) > 1e-6),
+    st.sampled_from([0.0, 0.4, 1 - 2**-53]),
+)
+def test_resampling_stays_in_bounds_and_in_proportion(kernels, weights, uniform):
+    shares = np.tile([*weights, 0.0], (3, 1)) / sum(weights)
+    chosen = kernels.get(
+        Weights(kernels.put(shares * (1 - 1e-9)), None).resample(kernels.put(np.full(3, uniform)), 50)
+    )
+    for row in chosen:
+        counts = np.bincount(row, minlength=shares.shape[1])
+        assert counts[-1] == 0 and np.abs(counts - 50 * shares[0]).max() <= 1 + 1e-6
