@@ -13,7 +13,7 @@ RATE_QUERIES = 256
 
 _SHORTEST = 128
 _EXAMPLES_PER_PARAMETER = 6
-_EXAMPLES_PER_CDV_PARAMETER = 24  # its edge functions are narrow peaks, which few examples hit
+_EXAMPLES_PER_COARSE_CELL = 64  # `cdv` has narrow, tall coarse functions at the ends, which few examples hit
 _EXAMPLES_PER_DIRECTION = 80  # a direction has to be found before it can be refined
 _BIAS_SHARE = 0.6  # of the tolerance, that a range may use up before any sampling error
 _MARGIN_IN_ERRORS = 4  # standard errors that the tasks should leave between that bias and the tolerance
@@ -49,10 +49,11 @@ class RateTarget:
 
     def is_long(self, n: int) -> bool:
         """Whether n is far above the number of parameters that it resolves."""
-        directions = self.component.index_dim * (self.component.dim - self.component.index_dim)
-        least = max(_SHORTEST, _EXAMPLES_PER_DIRECTION * directions)
-        ratio = _EXAMPLES_PER_CDV_PARAMETER if self.component.basis == "cdv" else _EXAMPLES_PER_PARAMETER
-        return n >= least and n >= ratio * resolved_parameters(self.component, n)
+        component, index_dim = self.component, self.component.index_dim
+        directions = index_dim * (component.dim - index_dim)
+        coarse_cells = 2 ** (component.series.basis.axis.coarsest * index_dim)
+        least = max(_SHORTEST, _EXAMPLES_PER_DIRECTION * directions, _EXAMPLES_PER_COARSE_CELL * coarse_cells)
+        return n >= least and n >= _EXAMPLES_PER_PARAMETER * resolved_parameters(component, n)
 
     def expected_slope(self, lengths: Sequence[int]) -> float:
         risks = [resolved_parameters(self.component, n) / n for n in lengths]

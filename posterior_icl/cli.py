@@ -1,0 +1,17 @@
+"""The `posterior-icl` command."""
+
+import click
+
+from . import __version__
+from .commands.bench import bench
+from .commands.train import train
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(__version__)
+def main() -> None:
+    """How far is this transformer from Bayes-optimal?"""
+
+
+main.add_command(bench)
+main.add_command(train)

@@ -1,0 +1,128 @@
+import json
+import subprocess
+import sys
+import time
+
+import pandas as pd
+import pytest
+from click.testing import CliRunner
+
+from posterior_icl import Besov, Mixture, MultiIndex
+from posterior_icl.cli import main
+from posterior_icl.priors import from_description
+
+TINY = "--tasks 4 --queries 2"
+
+
+def bench(out, flags):
+    return CliRunner().invoke(main, ["bench", "--out", str(out), *flags.split()], catch_exceptions=False)
+
+
+def recorded(out):
+    return json.loads((out / "run.json").read_text())["settings"]
+
+
+def test_help_imports_no_numerical_library():
+    code = """if True:
+        import sys
+        from posterior_icl.cli import main
+        for command in ([], *([name] for name in main.commands)):
+            main([*command, "--help"], standalone_mode=False)
+        assert not {"numpy", "torch", "pandas"} & set(sys.modules)
+    """
+    subprocess.run([sys.executable, "-c", code], check=True, capture_output=True)
+
+
+def test_the_main_job_in_small(tmp_path):
+    result = bench(tmp_path, f"--alpha 2 4 --n 8 32 256 {TINY}")
+    assert result.exit_code == 0
+    assert all(text in result.output for text in ("inconclusive", "Proposition 1", "is not scored"))
+    files = {"risks.csv", "rates.csv", "bound.csv", "errors.csv", "run.json", "shards"}
+    figures = {f"{stem}.{suffix}" for stem in ("risk", "ratio") for suffix in ("png", "pdf")}
+    assert {path.name for path in tmp_path.iterdir()} == files | figures
+    risks = pd.read_csv(tmp_path / "risks.csv")
+    assert set(risks["predictor"]) == {"oracle", "oracle-mu", "transformer", "series", "kernel"}
+    assert set(risks["beta"]) == {"2", "4", "all"}
+    assert set(risks.query("predictor == 'transformer'")["n"]) == {8, 32}
+    header = (tmp_path / "rates.csv").read_text().splitlines()[0]
+    assert header.startswith("predictor,beta,shift,slope,low,high,theory,verdict")
+
+
+def test_extrapolation_on_request(tmp_path):
+    assert "extrapolates" in bench(tmp_path, f"--n 256 --extrapolate {TINY}").output
+    assert "transformer" in set(pd.read_csv(tmp_path / "risks.csv")["predictor"])
+
+
+def test_check_passes_only_on_a_range_that_can_tell(tmp_path):
+    short = bench(tmp_path / "short", f"--n 8 16 --no-transformer --check {TINY}")
+    assert short.exit_code == 1
+    assert "oracle, beta=2: inconclusive" in short.output
+    long = bench(tmp_path / "long", "--alpha 2 --n 128 512 2048 8192 32768 --no-transformer --check")
+    assert long.exit_code == 0
+
+
+@pytest.mark.parametrize(
+    ("flags", "prior"),
+    [
+        ("--alpha=1.5 3 --weights 1 3", Mixture([Besov(1.5), Besov(3)], [1, 3])),
+        ("--alpha 3 --alpha 2 --basis line", Mixture([Besov(3, basis="line"), Besov(2, basis="line")])),
+        ("--alpha 3 --dim 2 --noise 1 --scale 1", Mixture([Besov(3, 2, 1, 1)])),
+        ("--alpha 3 --index-dim 1 2", Mixture([MultiIndex(3, 5, 1), MultiIndex(3, 5, 2)])),
+    ],
+)
+def test_flags_of_the_prior(tmp_path, flags, prior):
+    assert bench(tmp_path, f"{flags} --n 4 --no-transformer {TINY}").exit_code == 0
+    assert from_description(recorded(tmp_path)["prior"]) == prior
+
+
+def test_shifts_and_further_smoothnesses(tmp_path):
+    bench(tmp_path, f"--alpha 2 --beta 3 2 --shift -1 0 --shift 0 1 --n 0 --no-transformer {TINY}")
+    shifts = "", ", coarse_range=(-1, 0)", ", coarse_range=(0, 1)"
+    assert list(recorded(tmp_path)["tests"]) == [f"beta={beta}{shift}" for shift in shifts for beta in (2, 3)]
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("--alpha 2 -1", "alpha must be"),
+        ("--alpha 2 2", "repeats"),
+        ("--alpha nan", "alpha must be"),
+        ("--beta 0", "alpha must be"),
+        ("--noise 0", "noise must be"),
+        ("--dim 8", "dim from 1 to 3"),
+        ("--weights 1", "weights must be"),
+        ("--wavelet haar", "wavelet must be"),
+        ("--shift 1 0", "low < high"),
+        ("--n 1000000000", "n must be"),
+        ("--tasks 1", "--tasks"),
+        ("--tolerance 0", "tolerance must be"),
+        ("--device nonsense", "nonsense"),
+        ("--dim 3 --n 1000000", "at most"),
+        ("--model missing.safetensors", "does not exist"),
+        (f"--model {__file__}", "test_cli.py"),
+        (f"--model {__file__} --no-transformer", "cannot go with"),
+        ("--preset paper --index-dim 2", "need --index-dim 1"),
+    ],
+)
+def test_bad_input_gets_a_message_and_writes_nothing(tmp_path, flags, message):
+    result = bench(tmp_path / "out", flags)
+    assert result.exit_code != 0
+    assert message in result.output
+    assert not (tmp_path / "out").exists()
+
+
+def test_a_killed_run_resumes_to_the_same_files(tmp_path):
+    flags = "--n 8 --tasks 3000 --queries 2 --no-transformer"
+    killed, whole = tmp_path / "killed", tmp_path / "whole"
+    command = [sys.executable, "-m", "posterior_icl", "bench", "--out", killed, *flags.split()]
+    with subprocess.Popen(command) as process:
+        while process.poll() is None and not any(killed.glob("shards/[!.]*")):
+            time.sleep(0.002)
+        process.kill()
+    assert not (killed / "risks.csv").exists()
+    finished = {path: path.stat().st_mtime_ns for path in killed.glob("shards/[!.]*")}
+    assert bench(killed, flags).exit_code == bench(whole, flags).exit_code == 0
+    assert finished
+    assert finished == {path: path.stat().st_mtime_ns for path in finished}
+    for name in ("risks.csv", "errors.csv"):
+        assert (killed / name).read_bytes() == (whole / name).read_bytes()
