@@ -4,7 +4,6 @@ The kernels release the GIL and run on plain Python threads. numba's own layers 
 after a fork or unsafe from two threads, and starting the OpenMP one resets torch's thread count.
 """
 
-import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -34,32 +33,20 @@ def _blas() -> ThreadpoolController:
     return ThreadpoolController().select(user_api="blas")
 
 
-class _SerialBlas:
-    """Holds BLAS to one thread while any caller is inside, so results do not depend on its pool."""
+@contextmanager
+def serial_blas() -> Iterator[None]:
+    """Hold BLAS to one thread, since the jobs already fill the cores.
 
-    def __init__(self) -> None:
-        self.reset()
-        os.register_at_fork(after_in_child=self.reset)
-
-    def reset(self) -> None:
-        self.lock, self.callers, self.limit = threading.Lock(), 0, ExitStack()
-
-    @contextmanager
-    def __call__(self) -> Iterator[None]:
-        with self.lock:
-            if not self.callers:
-                self.limit.enter_context(_blas().limit(limits=1))
-            self.callers += 1
-        try:
-            yield
-        finally:
-            with self.lock:
-                self.callers -= 1
-                if not self.callers:
-                    self.limit.close()
+    The setting is process-wide, so only the first of several callers changes and restores it.
+    """
+    with ExitStack() as stack:
+        if _blas_owner.acquire(blocking=False):
+            stack.callback(_blas_owner.release)
+            stack.enter_context(_blas().limit(limits=1))
+        yield
 
 
-serial_blas = _SerialBlas()
+_blas_owner = threading.Lock()
 _worker = threading.local()
 
 

@@ -116,7 +116,9 @@ def test_long_prompts_have_the_risk_of_the_sequence_model(alpha, dim, n, count):
     assert (posterior.std**2).mean() == pytest.approx(expected, rel=0.03)
 
 
-@pytest.mark.parametrize(("dim", "n", "count"), [(1, 32, 400), (1, 4096, 200), (2, 16, 20)])
+@pytest.mark.parametrize(
+    ("dim", "n", "count"), [(1, 32, 400), (1, 4096, 200), pytest.param(2, 32, 600, marks=pytest.mark.slow)]
+)
 def test_two_levels_deeper_changes_the_risk_by_under_one_percent(dim, n, count):
     risks = []
     for extra in (0, 2):

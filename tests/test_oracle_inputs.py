@@ -179,5 +179,5 @@ def test_a_bad_request_names_its_cause(call, error, message):
 
 def test_a_budget_too_small_for_the_prompt_is_an_error():
     prior = Besov(2, dim=2, noise=1e-4)
-    with pytest.raises(ConvergenceError, match="too uneven .* draws=256"):
+    with pytest.raises(ConvergenceError, match=r"too uneven .* draws=256"):
         PosteriorMean(prior, draws=256)(*prompts(prior.sample(2, 128)))

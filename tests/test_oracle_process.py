@@ -38,7 +38,10 @@ def run(code, cwd=None, **environment):
 
 
 def test_one_thread_or_two_give_the_same_bits_without_torch():
-    code = "print(answer().tobytes(), answer('prior').tobytes()); assert not {'torch', 'seaborn'} & set(sys.modules)"
+    code = """
+print(answer().tobytes(), answer("prior").tobytes())
+assert not {"torch", "seaborn"} & set(sys.modules)
+"""
     assert run(code, NUMBA_NUM_THREADS="1") == run(code, NUMBA_NUM_THREADS="2")
 
 
@@ -48,7 +51,8 @@ import torch
 torch.set_num_threads(1)
 expected = answer()
 assert torch.get_num_threads() == 1
-loader = torch.utils.data.DataLoader(range(2), num_workers=2, multiprocessing_context="fork", collate_fn=lambda _: answer())
+forked = {"num_workers": 2, "multiprocessing_context": "fork"}
+loader = torch.utils.data.DataLoader(range(2), collate_fn=lambda _: answer(), **forked)
 print([(each == expected).all().item() for each in loader])
 """
     assert run(code).strip() == "[True, True]"
@@ -85,10 +89,11 @@ def test_two_python_threads_share_one_oracle_and_restore_blas():
 @engines
 @pytest.mark.filterwarnings("ignore::posterior_icl.CollapseWarning")
 @pytest.mark.parametrize("method", ["auto", "prior"])
-def test_global_settings_neither_matter_nor_change(method, engine, monkeypatch):
+def test_global_settings_neither_matter_nor_change(method, engine, request):
     oracle, prompt = PosteriorMean(DEFAULT, method, draws=2000, **engine), prompts(DEFAULT.sample(3, 16, 4))
     expected = oracle(*prompt)
-    monkeypatch.setattr(torch.backends.cuda.matmul, "allow_tf32", True)
+    request.addfinalizer(lambda: setattr(torch.backends.cuda.matmul, "allow_tf32", False))
+    torch.backends.cuda.matmul.allow_tf32 = True
 
     def state():
         legacy = np.random.get_state()[1].tobytes()  # noqa: NPY002

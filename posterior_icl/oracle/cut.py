@@ -21,7 +21,7 @@ MAX_TERMS = 6000  # drawn for one prompt; the cost grows as the cube
 MAX_CORRELATED_N = 4096  # the Gaussian tail factorises an n × n matrix
 MAX_PRECISION = 2e15  # n (scale / noise)²; past it float64 loses the prior beside the data
 _CHEAP_TERMS = 128
-_MAX_TAIL_DEPTH = 11
+_MAX_TAIL_DEPTH = {1: 12, 2: 9, 3: 8}
 _MAX_CELLS_LOG2 = 18
 
 
@@ -126,6 +126,8 @@ def _choose_cut(
         return next(fitting, needed) + extra
 
     white = _least_depth(series, unseen_anywhere)
+    if _term_count(series, white + 1) <= _CHEAP_TERMS / 2:
+        white += 1  # nearly free, and it takes the bias far below the Monte Carlo error
     white_terms = _term_count(series, white + extra)
     if n <= MAX_CORRELATED_N and white_terms > max(_CHEAP_TERMS, min(1.5 * n, MAX_TERMS)):
         needed = _least_depth(series, lambda depth: no_term_seen(depth, 1))
@@ -133,7 +135,8 @@ def _choose_cut(
         depth = max(affordable(white, needed, _CHEAP_TERMS / 2), affordable(crowded, needed, 1024))
         if depth < white + extra:
             # Far below the spacing of the examples, the tail's shape no longer matters.
-            tail_depth = min(white + extra, _MAX_TAIL_DEPTH, max(8, n.bit_length() // dim + 4))
+            bits = n.bit_length()
+            tail_depth = min(white + extra, _MAX_TAIL_DEPTH[dim], max(17 - bits, bits // dim + 4))
             return _admitted(Cut(series, noise, depth, max(depth, tail_depth)), n, misfit)
     needed = _least_depth(series, lambda depth: unseen_on_average(depth, crowding))
     return _admitted(

@@ -49,11 +49,13 @@ def is_sparse(basis: TensorBasis, depth: int, terms: int, n: int) -> bool:
     """Whether going through the few non-zero translates of each cell takes fewer operations."""
     dim, translates, period = basis.dim, basis.axis.translates(depth), basis.axis.period(depth)
     local = (basis.axis.table.shape[1] ** dim) ** 2
-    dense = n * (terms**2 + 2 * dim * translates**2 + 30 * values_per_point(basis, depth, terms))
+    dense = n * (
+        terms**2 + 2 * dim * translates * min(translates, 200) + 30 * values_per_point(basis, depth, terms)
+    )
     sparse = (
         n * (local + 500)
         + 20 * local * min(n, 2 ** (depth * dim))
-        + 2 * dim * period ** (2 * dim) * (period + 30)
+        + 2 * dim * period ** (2 * dim) * (min(period, 200) + 30)
     )
     return sparse < dense and period**dim <= _MAX_FOLDED
 

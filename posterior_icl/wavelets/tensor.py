@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 from array_api_compat import array_namespace, device
+from scipy.sparse import issparse
 
 from .basis import Basis
 
@@ -56,12 +57,12 @@ class TensorBasis:
 
         This is the adjoint of `synthesise`; `wanted` holds increasing positions in the series.
         """
-        xp, place = array_namespace(sums), device(sums)
+        xp = array_namespace(sums)
         parts, stop = [], self.count(depth)
         for level in reversed(range(self.axis.coarsest, depth)):
-            step = self._dense_step(level, level == depth - 1)
-            rows = self.axis.period(depth) if level == depth - 1 else len(step)
-            block = self._on_each_axis(xp.asarray(step[:rows].T, device=place), sums)
+            step = self._step_for(sums, level, level == depth - 1)
+            rows = self.axis.period(depth) if level == depth - 1 else step.shape[0]
+            block = self._on_each_axis(step[:rows].T, sums)
             if level >= self.axis.first_detail:
                 start = stop - self.detail_count(level)
                 here = wanted[(wanted >= start) & (wanted < stop)] - start
@@ -79,10 +80,10 @@ class TensorBasis:
 
         Entry ℓ - ℓ0 is [..., 2 size(ℓ)]: the scaling functions of level ℓ, then its wavelets.
         """
-        xp, place = array_namespace(translates), device(translates)
+        xp = array_namespace(translates)
         levels, values = [], xp.reshape(translates, (-1, translates.shape[-1]))
         for level in reversed(range(self.axis.coarsest, depth)):
-            values = values @ xp.asarray(self._dense_step(level, level == depth - 1), device=place)
+            values = values @ self._step_for(values, level, level == depth - 1)
             levels.append(xp.reshape(values, (*translates.shape[:-1], values.shape[-1])))
             values = values[:, : self.axis.size(level)]
         return levels[::-1]
@@ -120,14 +121,18 @@ class TensorBasis:
             step = self.axis.in_translates(level + 1) @ step
         return step if self.dim == 1 and step.shape[0] > _DENSE_UP_TO else step.toarray()
 
-    def _dense_step(self, level: int, last: bool) -> np.ndarray:
+    def _step_for(self, values: Any, level: int, last: bool) -> Any:
+        """The step as a matrix that multiplies `values`, on their device."""
         step = self._step(level, last)
-        return step if isinstance(step, np.ndarray) else step.toarray()
+        if isinstance(values, np.ndarray):
+            return step
+        dense = step if isinstance(step, np.ndarray) else step.toarray()
+        return array_namespace(values).asarray(dense, device=device(values))
 
     def _on_each_axis(self, matrix: Any, values: Any) -> Any:
         """Apply [rows, columns] to every axis of [..., columns^d, C]."""
-        if self.dim == 1:
-            return matrix @ values
+        if issparse(matrix):
+            return matrix @ values if values.ndim == 2 else np.stack([matrix @ each for each in values])
         (rows, columns), (*batch, _, trailing) = matrix.shape, values.shape
         for axis in reversed(range(self.dim)):
             values = matrix @ values.reshape(-1, columns, columns**axis * trailing)

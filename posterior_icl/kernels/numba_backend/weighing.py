@@ -67,7 +67,7 @@ def _tiles(coefficients: np.ndarray) -> np.ndarray:
     """[tiles, 16] row numbers, -1 for none: strips along one principal component, sorted by the next."""
     count, size = coefficients.shape
     tiles = -(-count // WIDTH)
-    sketch = np.nan_to_num(coefficients[:, np.linspace(0, size - 1, 8).astype(int)], posinf=0, neginf=0)
+    sketch = np.nan_to_num(coefficients[:, np.linspace(0, size - 1, 8).astype(int)]).clip(-1e100, 1e100)
     sketch -= sketch.mean(axis=0)
     second, first = np.linalg.eigh(sketch.T @ sketch)[1][:, -2:].T @ sketch.T
     strips = np.empty(count, dtype=np.int64)
