@@ -69,7 +69,13 @@ def score_cells(
             bar.set_description(f"{cell.case.name}, n={cell.n}")
             parts = []
             for shard in cell.shards():
-                parts.append(score(shard))
+                try:
+                    parts.append(score(shard))
+                except Exception as error:
+                    error.add_note(
+                        f"on the prompts of {cell.case.name} at n = {cell.n}, shard {shard.position}"
+                    )
+                    raise
                 bar.update(shard.count * _effort(cell))
             results[cell] = {name: np.concatenate([it[name] for it in parts]) for name in parts[0]}
     return results

@@ -47,11 +47,16 @@ class Lineup:
 
     def at(self, cell: Cell) -> dict[str, Predictor]:
         predictors: dict[str, Predictor] = {ORACLE: self.oracle, ORACLE_MU: self._informed[cell.case]}
-        if self.transformer is not None:
-            shortest, longest = self.transformer.lengths
-            if self.settings.extrapolate or shortest <= cell.n <= longest:
-                predictors[TRANSFORMER] = self.transformer
-        return predictors | self._baselines
+        return predictors | self.transformer_at(cell.n) | self._baselines
+
+    def transformer_at(self, n: int) -> dict[str, Predictor]:
+        """The transformer by name, if there is one and it is to be scored at this length."""
+        if self.transformer is None:
+            return {}
+        shortest, longest = self.transformer.lengths
+        return (
+            {TRANSFORMER: self.transformer} if self.settings.extrapolate or shortest <= n <= longest else {}
+        )
 
     def add_transformer(self, cells: Sequence[Cell], progress: bool) -> list[str]:
         """Load or train the transformer. Returns what a reader of its scores has to know."""

@@ -104,7 +104,7 @@ def _ask(name: str, predictor: Predictor, tasks: Tasks) -> np.ndarray:
             answer = answer.detach().cpu().tolist()
         prediction = np.ma.filled(np.ma.asarray(answer).astype(float, casting="same_kind"), np.nan)
     except Exception as error:
-        error.add_note(f"while scoring predictor {name!r} at n = {tasks.y.shape[1]}")
+        error.add_note(f"while scoring predictor {name!r}")
         raise
     shape = tasks.truth.shape
     if prediction.shape not in (shape, (*shape, 1)):
@@ -117,7 +117,6 @@ def _ask(name: str, predictor: Predictor, tasks: Tasks) -> np.ndarray:
     if len(unusable):
         prompt, query = unusable[0]
         raise ValueError(
-            f"predictor {name!r} returned {prediction[prompt, query]} for prompt {prompt}, "
-            f"query {query} at n = {tasks.y.shape[1]}"
+            f"predictor {name!r} returned {prediction[prompt, query]} for prompt {prompt}, query {query}"
         )
     return prediction

@@ -53,7 +53,8 @@ class PolynomialSeries(Baseline):
 
 def _centroids(x: np.ndarray, y: np.ndarray, bins: int) -> tuple[np.ndarray, ...]:
     """The mean x, the mean y and the count of each bin, which lose nothing where g is linear."""
-    grid = Grid(x, bins)
+    # Narrower bins at the ends: on evenly spaced points a polynomial of high degree oscillates.
+    grid = Grid(np.arccos(1 - 2 * x) / np.pi, bins)
     counts = grid.total().reshape(len(y), -1)
     means = [
         grid.total(values).reshape(counts.shape) / np.maximum(counts, 1)

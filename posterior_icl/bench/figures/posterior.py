@@ -9,7 +9,7 @@ from ...priors.functions import project
 from ...streams import generator
 from ..cases import NO_SHIFT
 from ..lineup import Lineup
-from ..scoring import ORACLE, TRANSFORMER
+from ..scoring import ORACLE
 from .style import PALETTE, look, panels, shared_legend, title
 
 _LENGTHS = (2, 4, 8, 16, 32, 64, 128, 256, 512)
@@ -28,8 +28,7 @@ def draw_prompt(lineup: Lineup, n: int, stem: Path) -> None:
     t, truth = project(line, direction)[:, 0], function(line)[0]
     posterior = lineup.oracle.posterior(x, y, line)
     curves = {ORACLE: posterior.mean}
-    if lineup.transformer is not None:
-        curves[TRANSFORMER] = lineup.transformer(x, y, line)
+    curves |= {name: model(x, y, line) for name, model in lineup.transformer_at(n).items()}
     with panels(stem, 1, 2, (3.45, 2.4)) as axes:
         for panel, offset, data in zip(axes, (0, truth), (y, y - function(x)[0]), strict=True):
             band = (posterior.mean + sign * 2 * posterior.std - offset for sign in (-1, 1))
