@@ -73,12 +73,20 @@ def finished(tmp_path_factory):
 )
 def test_training_approaches_the_oracle_and_logs_the_excess(tmp_path, options):
     recipe = Recipe(
-        Architecture(layers=2, heads=2, width=24, frequencies=4), (16, 16), steps=200, learning_rate=0.01
+        Architecture(layers=2, heads=2, width=24, frequencies=4), (16, 16), steps=400, learning_rate=0.01
     )
-    train(Besov(2, noise=0.5), tmp_path, recipe, validation_prompts=200, report_every=50, progress=False, **options)
+    train(
+        Besov(2, noise=0.5),
+        tmp_path,
+        recipe,
+        validation_prompts=200,
+        report_every=100,
+        progress=False,
+        **options,
+    )
     rows = log(tmp_path)
     first, last = rows.iloc[0], rows.iloc[-1]
-    assert rows.step.tolist() == [50, 100, 150, 200]
+    assert rows.step.tolist() == [100, 200, 300, 400]
     assert last.excess_risk < first.excess_risk / 3
     assert last.bayes_risk < last.risk < 1.5 * last.bayes_risk
     assert last.risk - last.bayes_risk == pytest.approx(last.excess_risk, abs=3 * last.risk_se)

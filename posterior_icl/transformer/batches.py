@@ -20,8 +20,9 @@ from posterior_icl.transformer.recipe import Recipe
 
 # A batch is drawn in groups of one n each, so that every step sees short and long prompts and each
 # of several processes draws only the groups that its rows lie in.
-_GROUPS = 8
-_FIXED_GROUP_SIZE = 1024
+_LENGTHS_A_STEP = 8
+_GROUP_SIZE = 256
+_LENGTHS_A_FIXED_SET = 512
 _FIXED_SET_BYTES = 16 * 2**30
 _LENGTHS, _PROMPTS, _ORDER = range(3)
 
@@ -45,7 +46,8 @@ class FreshBatches(Dataset[Batch]):
 
     def __getitem__(self, step: int) -> Batch:
         recipe, rows = self._recipe, self._rows
-        groups = _groups(recipe.batch, _GROUPS, recipe.prompts_per_function)
+        least = _LENGTHS_A_STEP if recipe.lengths[0] < recipe.lengths[1] else 1
+        groups = _groups(recipe.batch, max(least, recipe.batch // _GROUP_SIZE), recipe.prompts_per_function)
         lengths = _draw_lengths(recipe, len(groups), step)
         prior = self._curriculum.prior_at(step)
         parts = []
@@ -68,7 +70,7 @@ class FixedBatches(Dataset[Batch]):
                 f"{prompts:,} fixed prompts need {size / 2**30:.0f} GiB, over the limit of "
                 f"{_FIXED_SET_BYTES // 2**30} GiB; use fewer, or fresh prompts"
             )
-        groups = _groups(prompts, max(prompts // _FIXED_GROUP_SIZE, _FIXED_GROUP_SIZE), 1)
+        groups = _groups(prompts, max(_LENGTHS_A_FIXED_SET, prompts // _GROUP_SIZE), 1)
         lengths = _draw_lengths(recipe, len(groups), 0)
         self._prompts = _join(
             [

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 import torch
 from torch import Tensor, nn
-from torch.utils.data import DataLoader
+from torch.utils.data import DataLoader, Dataset
 
 from posterior_icl.priors import Prior
 from posterior_icl.transformer.batches import Batch, training_batches
@@ -17,6 +17,9 @@ from posterior_icl.transformer.optimizers import Optimizers
 from posterior_icl.transformer.predictor import TransformerPredictor
 from posterior_icl.transformer.processes import Processes
 from posterior_icl.transformer.recipe import Recipe
+
+# Taking a delivery from a worker costs the host about as much as a step of a small model on a GPU.
+_BATCHES_A_DELIVERY = 4
 
 
 class Objective(nn.Module):
@@ -58,22 +61,13 @@ class Trainer:
         self._objective = processes.synchronised(objective)
         batches = training_batches(prior, self._recipe, processes.rows(self._recipe.batch))
         batches[self.step]  # compiles the sampler, or fails, here and not once in every worker
-        self._batches: Iterator[Batch] = iter(
-            DataLoader(
-                batches,
-                batch_size=None,
-                sampler=range(self.step, self._recipe.steps),
-                num_workers=workers,
-                pin_memory=self._device.type == "cuda",
-                generator=torch.Generator(),  # or the loader draws from the global one
-            )
-        )
+        self._batches = _stream(batches, range(self.step, self._recipe.steps), workers, self._device)
 
     def steps_until(self, last: int) -> Iterator[Tensor]:
         """Train, yielding each step's loss. It stays on the device, so the host need not wait."""
         for batch in itertools.islice(self._batches, last - self.step):
             with torch.enable_grad():
-                loss = self._objective(Batch(*(field.to(self._device, non_blocking=True) for field in batch)))
+                loss = self._objective(batch)
                 loss.backward()
             self._optimizers.step(self.step)
             self.step += 1
@@ -88,3 +82,17 @@ class Trainer:
             for state in (self.network.state_dict(), self._optimizers.state())
         )
         return Checkpoint(self._prior, self._recipe, self.step, weights, optimizer, log)
+
+
+def _stream(batches: Dataset[Batch], steps: range, workers: int, device: torch.device) -> Iterator[Batch]:
+    loader = DataLoader(
+        batches,
+        batch_size=_BATCHES_A_DELIVERY,
+        sampler=steps,
+        num_workers=workers,
+        pin_memory=device.type == "cuda",
+        generator=torch.Generator(),  # or the loader draws from the global one
+    )
+    for delivery in loader:
+        for fields in zip(*(stacked.to(device, non_blocking=True) for stacked in delivery), strict=True):
+            yield Batch(*(field.clone() for field in fields))  # compiled code assumes aligned storage
