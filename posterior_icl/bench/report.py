@@ -32,7 +32,7 @@ def _risks_and_rates(risks: pd.DataFrame, rates: pd.DataFrame, n: int) -> str:
     for test, block in risks[risks["n"] == n].groupby("test", sort=False):
         lines.append(str(test))
         for row in block.itertuples():
-            cells = [f"  {row.predictor}", _with_error(row.risk, row.se), f"{row.bayes_ratio:.2f}"]
+            cells = [f"  {row.predictor}", _with_error(row.risk, row.se), _ratio(row.bayes_ratio)]
             if rate := rate_of.get((test, row.predictor)):
                 cells += [f"{rate.slope:.3f} [{rate.low:.3f}, {rate.high:.3f}]", f"{rate.theory:.3f}"]
                 mark = f" ({reasons[rate.reason]})" if rate.reason else ""
@@ -48,7 +48,9 @@ def _ratios(risks: pd.DataFrame, lengths: list[int]) -> str:
     lines = [["risk / Bayes risk", *(f"n={n}" for n in rows["n"].unique())]]
     for predictor, block in rows.groupby("predictor", sort=False):
         if predictor not in ORACLES:
-            ratios = [f"{row.bayes_ratio:.2f} ± {row.bayes_ratio_se:.2f}" for row in block.itertuples()]
+            ratios = [
+                f"{_ratio(row.bayes_ratio)} ± {_ratio(row.bayes_ratio_se)}" for row in block.itertuples()
+            ]
             lines.append([f"  {predictor}", *ratios])
     return _aligned(lines)
 
@@ -67,6 +69,10 @@ def _bound(bound: pd.DataFrame, n: int) -> str:
         terms = f"   {row.shift_term:.2e}", f"  {row.oracle_term:.2e}"
         lines.append([f"  {row.test}", f"{row.chi_square:.6g}", f"{row.risk:.2e}", *terms])
     return _aligned(lines)
+
+
+def _ratio(value: float) -> str:
+    return f"{value:.2f}" if value < 1000 else f"{value:.1e}"
 
 
 def _with_error(value: float, error: float) -> str:
