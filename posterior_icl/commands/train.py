@@ -29,8 +29,8 @@ _GPU_WORKERS = 4
     type=click.Choice(["small", "besov", "single-index", "paper"]),
     default="small",
     show_default=True,
-    help="The defaults of the flags from here to --seed: minutes on a laptop, those of the two shipped "
-    "models, or the paper's full size.",
+    help="The defaults of the flags from here to --seed: minutes on a laptop, two sized for one GPU, "
+    "or the paper's full size.",
 )
 @click.option(
     "--architecture",

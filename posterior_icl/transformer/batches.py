@@ -106,12 +106,11 @@ def _groups(rows: int, most: int, unit: int) -> list[range]:
 
 
 def _draw_lengths(recipe: Recipe, count: int, step: int) -> list[int]:
-    """One n from each of `count` equally likely strata, with √n uniform."""
+    """One n from each of `count` equally likely strata, with log n uniform."""
     shortest, longest = recipe.lengths
     rng = generator((recipe.seed, _LENGTHS, step), "training")
     quantiles = (rng.permutation(count) + rng.random(count)) / count
-    roots = np.interp(quantiles, [0, 1], np.sqrt([shortest, longest + 1]))
-    return [min(max(int(root**2), shortest), longest) for root in roots]
+    return [min(int(n), longest) for n in shortest * ((longest + 1) / shortest) ** quantiles]
 
 
 def _draw(prior: Prior, recipe: Recipe, dim: int, count: int, n: int, key: tuple[int, int]) -> Batch:

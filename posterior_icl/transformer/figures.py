@@ -7,6 +7,7 @@ from pathlib import Path
 import pandas as pd
 import seaborn as sns
 from matplotlib.figure import Figure
+from matplotlib.ticker import EngFormatter, LogLocator
 
 from posterior_icl.files import atomic_path
 
@@ -33,6 +34,8 @@ def _plot(table: pd.DataFrame, amount: str, label: str, stem: Path) -> None:
         lower = (rows[measure] - margin).clip(lower=rows[measure] / 10)  # a log axis has no zero
         axes.fill_between(rows[amount], lower, rows[measure] + margin, color=colour, alpha=0.2, linewidth=0)
     axes.set(xscale="log", yscale="log", xlabel=label, ylabel=_LABELS[measure])
+    axes.xaxis.set(major_locator=LogLocator(subs=(1, 3)), major_formatter=EngFormatter(sep=""))
+    axes.tick_params(axis="x", which="minor", labelbottom=False)
     axes.legend(frameon=False)
     sns.despine(ax=axes)
     for suffix in (".png", ".pdf"):
