@@ -10,6 +10,7 @@ from click.testing import CliRunner
 from posterior_icl import Besov, Mixture, MultiIndex
 from posterior_icl.cli import main
 from posterior_icl.priors import from_description
+from posterior_icl.transformer import Architecture, Recipe, train
 
 TINY = "--tasks 4 --queries 2"
 
@@ -51,6 +52,32 @@ def test_the_main_job_in_small(tmp_path):
 def test_extrapolation_on_request(tmp_path):
     assert "extrapolates" in bench(tmp_path, f"--n 256 --extrapolate {TINY}").output
     assert "transformer" in set(pd.read_csv(tmp_path / "risks.csv")["predictor"])
+
+
+def test_a_checkpoint_of_ones_own(tmp_path):
+    for name, seed in (("first", 0), ("second", 1)):
+        recipe = Recipe(Architecture(layers=1, heads=1, width=8, hidden=8), (4, 8), steps=2, seed=seed)
+        train(Besov(3), tmp_path / name, recipe, oracle=False, validation_prompts=2, progress=False)
+
+    def score(out, flags, model):
+        return bench(tmp_path / out, f"{flags} --n 8 {TINY} --model {tmp_path / model}").output
+
+    assert "another prior" not in score("own", "--alpha 3", "first/model.safetensors")
+    assert "trained on another prior: Besov(alpha=3" in score("other", "--alpha 2", "first")
+    assert "differs in transformer_weights" in score("own", "--alpha 3", "second")
+    assert "dimension 1, not 2" in score("plane", "--dim 2", "first")
+
+
+def test_the_papers_preset_in_small(tmp_path):
+    result = bench(tmp_path, f"--preset paper {TINY}")
+    assert result.exit_code == 0
+    for stem in ("figure2", "figure3", "prompt", "smoothness"):
+        assert (tmp_path / f"{stem}.png").exists()
+        assert (tmp_path / f"{stem}.pdf").exists()
+    paper = Mixture([MultiIndex(alpha, 5, 1, noise=0.01, basis="line") for alpha in (2, 2.5, 3, 4)])
+    assert from_description(recorded(tmp_path)["prior"]) == paper
+    bound = pd.read_csv(tmp_path / "bound.csv").query("predictor == 'transformer' and n == 30")
+    assert bound["chi_square"].tolist() == [3] * 4 + [4 * 2**11 - 1] * 4 + [0]
 
 
 def test_check_passes_only_on_a_range_that_can_tell(tmp_path):

@@ -4,9 +4,11 @@ from collections.abc import Callable
 from typing import Any
 
 import numba
+import numba.extending
 
 # No fastmath: it would remove the handling of NaN and infinity.
 _OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+_INLINED_OPTIONS = _OPTIONS | {"forceinline": True, "no_cpython_wrapper": True, "_nrt": False}
 
 
 def kernel(function: Callable[..., Any]) -> Any:
@@ -19,4 +21,9 @@ def kernel(function: Callable[..., Any]) -> Any:
 
 def inlined(function: Callable[..., Any]) -> Any:
     """A piece of a kernel. It may not allocate, and so pays for no reference counting."""
-    return numba.njit(forceinline=True, no_cpython_wrapper=True, _nrt=False, **_OPTIONS)(function)
+    return numba.njit(**_INLINED_OPTIONS)(function)
+
+
+def intrinsic(function: Callable[..., Any]) -> Any:
+    """numba's `intrinsic`, untyped because callers leave out its first argument."""
+    return numba.extending.intrinsic(function)

@@ -95,7 +95,7 @@ _tail_quantile = _interpolant(
 def _on_lanes(function: Callable[..., Any]) -> Callable[..., Any]:
     def register(formula: Callable[..., Any]) -> None:
         compiled = inlined(formula)
-        options = {"forceinline": True}
+        options: Any = {"forceinline": True}
         overload(function, jit_options=options)(lambda values: lambda values: compiled(values))
 
     return register

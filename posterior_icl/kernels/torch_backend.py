@@ -14,7 +14,7 @@ from .truncated import draw_truncated
 
 
 class TorchKernels:
-    xp = array_api_compat.torch
+    xp: Any = array_api_compat.torch
 
     def __init__(self, device: str) -> None:
         try:
@@ -42,17 +42,29 @@ class TorchKernels:
     def uniforms(self, keys: Tensor, count: int) -> Tensor:
         return (grid_point(keys[..., None], torch.arange(count, device=keys.device)).double() + 0.5) * UNIT
 
+    def normals(self, keys: Tensor, count: int) -> Tensor:
+        return torch.special.ndtri(self.uniforms(keys, count))
+
+    def series_values(self, coefficients: Tensor, t: Tensor, table: Tensor, level: int) -> Tensor:
+        places, values = _taps(t, table, level)
+        flat = places[..., 0, :]
+        for axis in range(1, t.shape[-1]):
+            flat = (
+                flat[..., :, None] * (2**level + table.shape[1] - 1) + places[..., axis, None, :]
+            ).flatten(-2)
+        return (coefficients.gather(1, flat.flatten(1)).view(flat.shape) * _tensor_product(values)).sum(-1)
+
     def translate_values(self, t: Tensor, table: Tensor, level: int) -> Tensor:
         places, values = _taps(t, table, level)
         return t.new_zeros(*t.shape, 2**level + table.shape[1] - 1).scatter_(-1, places, values)
 
     def gram(self, t: Tensor, y: Tensor, table: Tensor, level: int, period: int) -> Tensor:
         prompts, n, dim = t.shape
-        out = t.new_zeros(prompts, period**dim + 1, period**dim + 1)
+        out = t.new_zeros(prompts, period**dim + y.shape[2], period**dim + y.shape[2])
         for part in slices(n, self.job_values // (prompts * (period + table.shape[1]) ** dim)):
             places, values = _taps(t[:, part], table, level)
             folded = t.new_zeros(*places.shape[:-1], period).scatter_add_(-1, places % period, values)
-            rows = torch.cat([_tensor_product(folded), y[:, part, None]], dim=-1)
+            rows = torch.cat([_tensor_product(folded), y[:, part]], dim=-1)
             out.baddbmm_(rows.mT, rows)
         return out
 
@@ -61,6 +73,10 @@ class TorchKernels:
         shifted.diagonal(dim1=-2, dim2=-1).add_(diagonal)
         lower, status = torch.linalg.cholesky_ex(shifted)
         return lower.mT.masked_fill_(status[:, None, None] != 0, torch.nan)
+
+    def solve(self, factors: Tensor, vectors: Tensor) -> Tensor:
+        half = torch.linalg.solve_triangular(factors.mT, vectors.mT, upper=False)
+        return torch.linalg.solve_triangular(factors, half, upper=True).mT
 
     def invert_upper(self, factors: Tensor) -> Tensor:
         identity = torch.eye(factors.shape[-1], dtype=factors.dtype, device=factors.device)
@@ -101,6 +117,44 @@ class TorchKernels:
             for part in slices(queries.shape[1], self.job_values // per_point)
         )
         return _weighted_sums(errors * (-0.5 / noise**2), values, best)
+
+    def weigh_projected(
+        self, functions: Any, x: Tensor, y: Tensor, x_query: Tensor, noise: float, best: Tensor
+    ) -> Tensor:
+        coefficients, directions, table, level = functions
+        step = self.job_values // (len(y) * len(directions) * table.shape[1] ** directions.shape[2])
+
+        def values(points: Tensor) -> Tensor:
+            t = (points.flatten(0, 1) @ directions + 1) / 2
+            return self.series_values(coefficients, t, table, level).T.unflatten(0, points.shape[:2])
+
+        errors = y.new_zeros(len(y), len(directions))
+        for part in slices(y.shape[1], step):
+            errors += (values(x[:, part]) - y[:, part, None]).square_().sum(1)
+        at_queries = (values(x_query[:, part]) for part in slices(x_query.shape[1], step))
+        return _weighted_sums(errors * (-0.5 / noise**2), at_queries, best)
+
+    def direction_evidence(
+        self, frames: Tensor, x: Tensor, y: Tensor, table: Tensor, priors: Tensor, precisions: Tensor
+    ) -> Tensor:
+        (prompts, index_dim, _, count), size, cells = frames.shape, priors.shape[1], len(table) - 1
+        rows, out = table[..., : size - 1].reshape(-1, size - 1), []
+        for part in slices(count, self.job_values // (prompts * size * max(y.shape[1], size * len(priors)))):
+            scaled = (x[:, None] @ frames[..., part] + 1).mT * (cells / 2)  # [B, p, N, n]
+            cell = scaled.long().clamp_(0, cells - 1)
+            inside, corner = (scaled - cell)[..., None], cell[:, 0]
+            if index_dim == 2:
+                corner = corner * (cells + 1) + cell[:, 1]
+            features = torch.lerp(rows[corner], rows[corner + 1], inside[:, -1])
+            if index_dim == 2:
+                above = torch.lerp(rows[corner + cells + 1], rows[corner + cells + 2], inside[:, 1])
+                features = torch.lerp(features, above, inside[:, 0])
+            features = torch.cat([features, y[:, None, :, None].expand(*features.shape[:-1], 1)], dim=-1)
+            matrices = (features.mT @ features)[:, None] * precisions[:, None, None, None] + priors[:, None]
+            matrices[..., -1, -1] += 1  # keeps the last pivot positive when the fit is exact
+            pivots = torch.linalg.cholesky_ex(matrices).L.diagonal(dim1=-2, dim2=-1)
+            out.append(-pivots[..., :-1].log().sum(-1) - 0.5 * (pivots[..., -1] ** 2 - 1))
+        return torch.cat(out, dim=-1)
 
 
 def _weighted_sums(log_likelihoods: Tensor, values: Any, best: Tensor) -> Tensor:

@@ -35,30 +35,16 @@ class Cut:
     @property
     def drawn(self) -> np.ndarray:
         """Positions in the series."""
-        return _drawn(self.series, self.depth)[0]
+        return self.series.leading_terms(self.depth)[0]
 
     @property
     def tail_variance(self) -> float:
-        return _drawn(self.series, self.depth)[1]
-
-
-@lru_cache(maxsize=256)
-def _drawn(series: Series, depth: int) -> tuple[np.ndarray, float]:
-    """All terms above the depth, less those that barely reach the cube; and the variance of the others."""
-    energies = series.energies(depth)
-    keep = energies > _term_variance(series, depth)
-    keep[: series.basis.coarse_count] |= sum(series.coarse_range) != 0
-    keep[energies.argmax()] = True
-    return np.flatnonzero(keep), float(energies[~keep].sum() + series.tail_variance(depth))
-
-
-def _term_variance(series: Series, level: int) -> float:
-    return series.amplitude(level) ** 2 / 3 * 2.0 ** (-level * series.basis.dim)
+        return self.series.leading_terms(self.depth)[1]
 
 
 def _term_count(series: Series, depth: int) -> float:
     at_least = 2.0 ** min(depth * series.basis.dim, 100)
-    return at_least if at_least > MAX_TERMS else len(_drawn(series, depth)[0])
+    return at_least if at_least > MAX_TERMS else len(series.leading_terms(depth)[0])
 
 
 def _least_depth(series: Series, enough: Callable[[int], bool]) -> int:
@@ -105,7 +91,7 @@ def _choose_cut(
 
     def unseen_on_average(depth: int, density: float) -> bool:
         tail = series.tail_variance(depth)
-        signal = n * density * misfit * _term_variance(series, depth) / (noise**2 + tail)
+        signal = n * density * misfit * series.term_variance(depth) / (noise**2 + tail)
         return tail * signal / (1 + signal) <= 0.15 * tolerance**2 * risk
 
     def unseen_anywhere(depth: int) -> bool:
@@ -116,7 +102,7 @@ def _choose_cut(
     def no_term_seen(depth: int, density: float) -> bool:
         # A Gaussian in place of a uniform term seen at this signal moves its mean by signal³/4 variances.
         unresolved = max(series.tail_variance(depth), risk / misfit)
-        signal = n * density * misfit * _term_variance(series, depth) / (noise**2 + unresolved)
+        signal = n * density * misfit * series.term_variance(depth) / (noise**2 + unresolved)
         return signal**3 / 4 <= 0.05 * tolerance**2
 
     def affordable(preferred: int, needed: int, terms: float) -> int:

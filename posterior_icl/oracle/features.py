@@ -63,17 +63,17 @@ def is_sparse(basis: TensorBasis, depth: int, terms: int, n: int) -> bool:
 def sums_of_products(
     kernels: Kernels, basis: TensorBasis, depth: int, positions: np.ndarray, t: Array, y: Array
 ) -> tuple[Array, Array]:
-    """FᵀF [B, K, K] and Fᵀy [B, K], where F holds the functions at `positions` at the points t."""
-    xp, (prompts, n), terms = kernels.xp, y.shape, len(positions)
+    """FᵀF [B, K, K] and Fᵀy [B, K, m], where F holds the functions at `positions` at the points t."""
+    (prompts, n, targets), terms = y.shape, len(positions)
     if is_sparse(basis, depth, terms, n):
         folded = kernels.gram(t, y, kernels.constant(basis.axis.table), depth, basis.axis.period(depth))
-        half = basis.analyse(folded[:, :-1], depth, positions)
+        half = basis.analyse(folded[:, :-targets], depth, positions)
         del folded
-        return basis.analyse(half[:, :, :-1].mT, depth, positions), half[:, :, -1]
-    gram = xp.zeros((prompts, terms, terms), dtype=y.dtype, device=y.device)
-    moment = xp.zeros((prompts, terms), dtype=y.dtype, device=y.device)
-    for part in slices(n, max(512, kernels.job_values // (prompts * values_per_point(basis, depth, terms)))):
+        return basis.analyse(half[:, :, :-targets].mT, depth, positions), half[:, :, -targets:]
+    gram = moment = None
+    step = max(512, kernels.job_values // (prompts * values_per_point(basis, depth, terms)))
+    for part in slices(n, step) or [slice(0)]:
         features = BasisValues(kernels, basis, depth, t[:, part]).functions(depth, positions)
-        gram += features.mT @ features
-        moment += (y[:, None, part] @ features)[:, 0]
+        products, sums = features.mT @ features, features.mT @ y[:, part]
+        gram, moment = (products, sums) if gram is None else (gram + products, moment + sums)
     return gram, moment

@@ -8,8 +8,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ..errors import CollapseWarning
-from ..kernels import Kernels
-from ..priors import Functions, Prior
+from ..kernels import Array, Kernels
+from ..priors import Functions, MultiIndex, Prior
 from ..priors.functions import Draws
 from ..prompts import Prompts
 from ..streams import Seed, generator
@@ -65,13 +65,21 @@ class PriorMethod:
     def _posterior(self, kernels: Kernels, x: np.ndarray, y: np.ndarray, x_query: np.ndarray) -> Posterior:
         put, components, (count, n) = kernels.put, self.prior.components, y.shape
         depths, queries, targets = self._depths(n), x_query.shape[1], put(y)
+        points = put(x), put(x_query)
+        tables = [kernels.constant(each.series.basis.axis.table) for each in components]
+        # Points that need no projection are looked up once for all the draws.
         located = [
-            [
-                kernels.locate(put(points), kernels.constant(each.series.basis.axis.table), depth)
-                for points in (x, x_query)
-            ]
-            for each, depth in zip(components, depths, strict=True)
+            None if isinstance(each, MultiIndex) else [kernels.locate(at, table, depth) for at in points]
+            for each, table, depth in zip(components, tables, depths, strict=True)
         ]
+
+        def weigh(index: int, draws: Draws, best: np.ndarray) -> Array:
+            coefficients, noise, found = put(draws.coefficients), components[index].noise, located[index]
+            if found is not None:
+                return kernels.weigh(coefficients, found[0], targets, found[1], noise, put(best))
+            functions = coefficients, put(np.asarray(draws.directions)), tables[index], draws.depth
+            return kernels.weigh_projected(functions, points[0], targets, points[1], noise, put(best))
+
         scales = np.array([-n * math.log(math.sqrt(2 * math.pi) * each.noise) for each in components])
 
         def run(replicate: int) -> np.ndarray:
@@ -79,11 +87,7 @@ class PriorMethod:
             sums[..., 0] = -1e300
             for index, draws in self._chunks(replicate, depths):
                 best = (sums[..., 0] + scales[:, None]).max(axis=0) - scales[index]
-                examples, at_queries = located[index]
-                new = kernels.weigh(
-                    put(draws.coefficients), examples, targets, at_queries, components[index].noise, put(best)
-                )
-                _merge(sums[index], kernels.get(new))
+                _merge(sums[index], kernels.get(weigh(index, draws, best)))
             return sums
 
         sums = np.stack(kernels.map_jobs(run, range(REPLICATES))).transpose(2, 1, 0, 3)  # [B, C, R, ...]

@@ -25,20 +25,19 @@ class Proposal:
         self.width, self.middle = regression.high - regression.low, (regression.high + regression.low) / 2
         self.site_precision = zeros + 12 / self.width**2
         self.site_shift = self.site_precision * self.middle
-        self.mean, self.slope, self.variance = zeros + self.middle, xp.empty_like(zeros), xp.empty_like(zeros)
-        self.factor = xp.empty_like(regression.gram)
-        self._solve(slice(None))
+        self.mean, self.slope = zeros + self.middle, xp.empty_like(zeros)
+        self.factor = self._solve(slice(None))
 
-    def _solve(self, rows: Array) -> None:
+    def _solve(self, rows: Array) -> Array:
+        """Bring the mean and the likelihood's slope there up to date with the sites; return the factor."""
         gram, moment, mean = self.regression.gram[rows], self.regression.moment[rows], self.mean[rows]
         precision = self.site_precision[rows]
-        self.factor[rows] = factor = self.kernels.cholesky(gram, precision)
-        root = self.kernels.invert_upper(factor)
+        factor = self.kernels.cholesky(gram, precision)
         # A Newton step from the last mean, so that rounding errors shrink from one call to the next.
         gradient = moment - _times(gram, mean) + (self.site_shift[rows] - precision * mean)
-        self.mean[rows] = mean = mean + _times(root, _times(root.mT, gradient))
+        self.mean[rows] = mean = mean + self.kernels.solve(factor, gradient[:, None])[:, 0]
         self.slope[rows] = moment - _times(gram, mean)
-        self.variance[rows] = self.kernels.xp.einsum("bij,bij->bi", root, root)
+        return factor
 
     def log_likelihood(self, rows: Array) -> tuple[Array, Array]:
         """At the mean; and the squared residual there, in units of the noise."""
@@ -60,7 +59,12 @@ class Proposal:
         xp, regression = self.kernels.xp, self.regression
         step, last = xp.full_like(self.mean[rows, :1], 0.9), xp.full_like(self.mean[rows, 0], np.inf)
         for _ in range(iterations):
-            mean, slope, variance = self.mean[rows], self.slope[rows], self.variance[rows]
+            mean, slope, root = (
+                self.mean[rows],
+                self.slope[rows],
+                self.kernels.invert_upper(self.factor[rows]),
+            )
+            variance = xp.einsum("bij,bij->bi", root, root)
             cavity = xp.clip(1 / variance - self.site_precision[rows], 0.0, None)
             shift, spread = self._moments(cavity, slope, regression.low - mean, regression.high - mean)
             mismatch = (shift**2 / variance + 0.5 * xp.log(spread / variance) ** 2).sum(-1)
@@ -74,7 +78,7 @@ class Proposal:
                 return
             self.site_precision[rows] += step * (precision[going] - self.site_precision[rows])
             self.site_shift[rows] += step * (site_shift[going] - self.site_shift[rows])
-            self._solve(rows)
+            self.factor[rows] = self._solve(rows)
 
     def _moments(self, precision: Array, slope: Array, low: Array, high: Array) -> tuple[Array, Array]:
         """Mean and variance of exp(slope δ - precision δ²/2) on [low, high].

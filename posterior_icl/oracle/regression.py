@@ -133,9 +133,11 @@ def regressions(kernels: Kernels, cuts: list[Cut], t: Array, y: Array) -> list[R
             built[cut] = GaussianTail(kernels, cut, t, y)
     for basis, group in sharing.items():
         positions = np.unique(np.concatenate([cut.drawn for cut in group]))
-        gram, moment = sums_of_products(kernels, basis, max(cut.depth for cut in group), positions, t, y)
+        gram, moment = sums_of_products(
+            kernels, basis, max(cut.depth for cut in group), positions, t, y[..., None]
+        )
         for cut in group:
             own = np.searchsorted(positions, cut.drawn)
             at = slice(len(own)) if own[-1] == len(own) - 1 else kernels.put(own)
-            built[cut] = WhiteTail(kernels, cut, t, y, gram[:, at][:, :, at], moment[:, at])
+            built[cut] = WhiteTail(kernels, cut, t, y, gram[:, at][:, :, at], moment[:, at, 0])
     return [built[cut] for cut in cuts]

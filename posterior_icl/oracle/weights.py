@@ -15,14 +15,14 @@ class Weights:
     log_total: Any  # [...]
 
     @classmethod
-    def from_log(cls, log_weights: Any) -> "Weights":
+    def from_log(cls, log_weights: Any, axis: int = -1) -> "Weights":
         """Rows that are all -inf get zero weights, and NaN spreads; `check_evidence` reports both."""
         xp = array_namespace(log_weights)
-        top = xp.max(log_weights, axis=-1, keepdims=True)
+        top = xp.max(log_weights, axis=axis, keepdims=True)
         empty = top == -np.inf
         weights = xp.exp(log_weights - xp.where(empty, 0.0, top))
-        total = xp.where(empty, 1.0, xp.sum(weights, axis=-1, keepdims=True))
-        return cls(weights / total, (top + xp.log(total))[..., 0])
+        total = xp.where(empty, 1.0, xp.sum(weights, axis=axis, keepdims=True))
+        return cls(weights / total, xp.squeeze(top + xp.log(total), axis=axis))
 
     @property
     def ess(self) -> Any:

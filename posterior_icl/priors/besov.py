@@ -6,12 +6,11 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from scipy.special import ndtri
 
 from ..checks import one_of, positive, whole
 from ..errors import LimitError
 from ..kernels.counter import derive
-from ..kernels.numba_backend import uniforms
+from ..kernels.numba_backend import normals
 from ..threads import slices
 from ..wavelets import BASES, tensor_basis, vanishing_moments
 from .base import Prior
@@ -151,8 +150,8 @@ class MultiIndex(WaveletPrior):
             )
 
     def _directions(self, keys: np.ndarray) -> np.ndarray:
-        normals = ndtri(uniforms(derive(keys, -1), self.dim * self.index_dim))
-        return orthonormalise(normals.reshape(len(keys), self.dim, self.index_dim))
+        entries = normals(derive(keys, -1), self.dim * self.index_dim)
+        return orthonormalise(entries.reshape(len(keys), self.dim, self.index_dim))
 
 
 def orthonormalise(frames: Any) -> Any:

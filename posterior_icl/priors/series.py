@@ -58,6 +58,18 @@ class Series:
         """The variance of all that a series of this depth leaves out, averaged over the cube."""
         return self.level_variance(depth) / (1 - 4**-self.alpha)
 
+    def term_variance(self, level: int) -> float:
+        return self.amplitude(level) ** 2 / 3 * 2.0 ** (-level * self.basis.dim)
+
+    @lru_cache(maxsize=256)  # noqa: B019
+    def leading_terms(self, depth: int) -> tuple[np.ndarray, float]:
+        """The terms above the depth, less those that barely reach the cube; and the variance of all others."""
+        energies = self.energies(depth)
+        keep = energies > self.term_variance(depth)
+        keep[: self.basis.coarse_count] |= sum(self.coarse_range) != 0
+        keep[energies.argmax()] = True
+        return np.flatnonzero(keep), float(energies[~keep].sum() + self.tail_variance(depth))
+
     def spectrum(self) -> tuple[np.ndarray, np.ndarray]:
         """For the coarse part and each level: its degrees of freedom, and the variance of each."""
         dim = self.basis.dim

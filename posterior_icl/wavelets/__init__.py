@@ -9,7 +9,7 @@ from .tensor import TensorBasis
 
 __all__ = ["BASES", "Basis", "TensorBasis", "tensor_basis", "vanishing_moments"]
 
-_CLASSES = {"periodic": PeriodicBasis, "line": LineBasis, "cdv": CDVBasis}
+_CLASSES: dict[str, type[Basis]] = {"periodic": PeriodicBasis, "line": LineBasis, "cdv": CDVBasis}
 BASES = tuple(_CLASSES)
 
 

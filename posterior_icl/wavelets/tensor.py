@@ -22,9 +22,8 @@ class TensorBasis:
         self.least_depth = max(axis.coarsest, axis.first_detail) + 1
         self.coarse_count = axis.size(axis.coarsest) ** dim
         # Per instance, and instances live as long as the process.
-        self._step, self.factors, self.squared_norms = map(
-            cache, (self._build_step, self._factors, self._norms)
-        )
+        self.factors, self.squared_norms = cache(self._factors), cache(self._norms)
+        self._step = cache(self._build_step)
         self._detail_positions = cache(self._find_detail_positions)
 
     def detail_levels(self, depth: int) -> range:

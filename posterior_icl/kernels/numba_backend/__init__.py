@@ -4,14 +4,20 @@ import numpy as np
 
 from ...threads import map_threads as map_jobs
 from .design import gram, most_crowded, series_values, translate_values
-from .random import prompt_keys, uniforms
-from .triangular import cholesky, draw_block, invert_upper
+from .evidence import direction_evidence
+from .projected import weigh_projected
+from .random import normals, prompt_keys, uniforms
+from .triangular import cholesky, draw_block, invert_upper, solve
 from .weighing import locate, weigh
 
 __all__ = [
     "cholesky",
     "constant",
     "draw_block",
+    "direction_evidence",
+    "normals",
+    "solve",
+    "weigh_projected",
     "get",
     "gram",
     "invert_upper",

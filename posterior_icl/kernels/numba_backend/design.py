@@ -3,9 +3,9 @@
 import numpy as np
 
 from ..compiling import inlined, kernel
-from ..lanes import WIDTH, load_first, spread, store_first, total
+from ..lanes import WIDTH, store_first
 from .lapack import add_products
-from .taps import Layout, cell_of, layout_of, tap_offsets, taps, tensor_taps
+from .taps import Layout, cell_of, layout_of, series_value, taps, tensor_taps
 
 _ROWS = 128  # examples handed to BLAS at once
 
@@ -29,54 +29,31 @@ def _translate_values(t: np.ndarray, table: np.ndarray, cells: int, out: np.ndar
 
 def series_values(coefficients: np.ndarray, t: np.ndarray, table: np.ndarray, level: int) -> np.ndarray:
     """Combinations [M, translates^d] of the translates, each at its own points [M, P, d]: [M, P]."""
-    width, out = table.shape[1], np.empty(t.shape[:2])
-    translates = 2**level + width - 1
-    offsets = tap_offsets(width, translates, t.shape[2] - 1) * translates
-    arrays = np.ascontiguousarray(coefficients), np.ascontiguousarray(t)
-    _series_values(
-        layout_of(t.shape[2], width), *arrays, table, 2**level, offsets, np.empty(len(offsets)), out
-    )
+    out, layout = np.empty(t.shape[:2]), layout_of(t.shape[2], table.shape[1])
+    _series_values(layout, np.ascontiguousarray(coefficients), np.ascontiguousarray(t), table, 2**level, out)
     return out
 
 
 @kernel
 def _series_values(
-    layout: Layout,
-    coefficients: np.ndarray,
-    t: np.ndarray,
-    table: np.ndarray,
-    cells: int,
-    offsets: np.ndarray,
-    leading: np.ndarray,
-    out: np.ndarray,
+    layout: Layout, coefficients: np.ndarray, t: np.ndarray, table: np.ndarray, cells: int, out: np.ndarray
 ) -> None:
-    width, last = len(layout[0]), len(layout) - 1
-    for function in range(len(t)):
+    for row in range(len(t)):
         for point in range(t.shape[1]):
-            corner = tensor_taps(table, width, cells, t[function, point], last, leading, 0)
-            cell = cell_of(t[function, point, last], cells)
-            start = function * coefficients.shape[1] + corner * (cells + width - 1) + cell
-            value = spread(0.0)
-            for first in range(0, width, WIDTH):
-                row = spread(0.0)
-                for tap in range(width**last):
-                    row += leading[tap] * load_first(
-                        coefficients, start + offsets[tap] + first, width - first
-                    )
-                value += row * taps(table, width, t[function, point, last] * cells - cell, first)
-            out[function, point] = total(value)
+            out[row, point] = series_value(layout, table, cells, coefficients, row, t[row, point])
 
 
 def gram(t: np.ndarray, y: np.ndarray, table: np.ndarray, level: int, period: int) -> np.ndarray:
-    """[F y]ᵀ[F y], where F holds the translates at t [B, n, d], folded by `period`.
+    """[F y]ᵀ[F y], where F holds the translates at t [B, n, d], folded by `period`, and y is [B, n, m].
 
-    The result is [B, period^d + 1, period^d + 1]. The time is linear in n and does not grow with the
+    The result is [B, period^d + m, period^d + m]. The time is linear in n and does not grow with the
     level, because the examples of one cell share their few non-zero translates.
     """
-    (prompts, n, dim), local = t.shape, table.shape[1] ** t.shape[2] + 1
-    out = np.zeros((prompts, period**dim + 1, period**dim + 1))
-    ends, examples = np.empty(2 ** (level * dim) + 1, dtype=np.int64), np.empty((n, dim + 1))
-    scratch = np.empty(_ROWS * local), np.empty((local, local)), np.empty(local, dtype=np.int64)
+    (prompts, n, dim), targets = t.shape, y.shape[2]
+    t, y, local = np.ascontiguousarray(t), np.ascontiguousarray(y), table.shape[1] ** dim + targets
+    out = np.zeros((prompts, period**dim + targets, period**dim + targets))
+    ends, examples = np.empty(2 ** (level * dim) + 1, dtype=np.int64), np.empty((n, dim + targets))
+    scratch = np.empty(_ROWS * local), np.empty((local, local)), np.arange(local) + (out.shape[1] - local)
     layout = layout_of(dim, table.shape[1])
     for prompt in range(prompts):
         _sort_by_cell(layout, t[prompt], y[prompt], 2**level, ends, examples)
@@ -108,7 +85,8 @@ def _sort_by_cell(
         place = np.uint64(ends[cell])
         for axis in range(len(layout)):
             examples[place, axis] = t[example, axis]
-        examples[place, len(layout)] = y[example]
+        for target in range(y.shape[1]):
+            examples[place, len(layout) + target] = y[example, target]
         ends[cell] += 1
 
 
@@ -133,19 +111,21 @@ def _add_cells(
         for first in range(start, stop, _ROWS):
             count = min(_ROWS, stop - first)
             for row in range(count):
-                tensor_taps(table, width, cells, examples[first + row], dim, rows, row * local)
-                rows[(row + 1) * local - 1] = examples[first + row, dim]
+                tensor_taps(layout, table, cells, examples[first + row], rows, row * local)
+                for target in range(examples.shape[1] - dim):
+                    rows[row * local + width**dim + target] = examples[first + row, dim + target]
             add_products(rows, count, block)
-        _find_places(examples[start], cells, width, period, places)
-        places[-1] = len(out) - 1
+        _find_places(examples[start], dim, cells, width, period, places)
         _scatter(block, places, out)
         start = stop
 
 
 @inlined
-def _find_places(example: np.ndarray, cells: int, width: int, period: int, places: np.ndarray) -> None:
+def _find_places(
+    example: np.ndarray, dim: int, cells: int, width: int, period: int, places: np.ndarray
+) -> None:
     places[0], count = 0, 1
-    for axis in range(len(example) - 1):
+    for axis in range(dim):
         cell = cell_of(example[axis], cells)
         for earlier in range(count - 1, -1, -1):
             base = places[earlier] * period

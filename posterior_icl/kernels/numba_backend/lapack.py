@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from llvmlite.binding import add_symbol
 from numba.core import cgutils, types
-from numba.extending import get_cython_function_address, intrinsic
+from numba.extending import get_cython_function_address
 
-from ..compiling import inlined
+from ..compiling import inlined, intrinsic
 
 _LOWER, _NO = ord("L"), ord("N")
 
@@ -21,11 +21,8 @@ def _routine(library: str, name: str, arguments: int) -> Any:
     return types.ExternalFunction(symbol, types.void(*[types.voidptr] * arguments))
 
 
-_syrk, _potrf, _trtri = (
-    _routine("blas", "dsyrk", 10),
-    _routine("lapack", "dpotrf", 5),
-    _routine("lapack", "dtrtri", 6),
-)
+_syrk, _trtri = _routine("blas", "dsyrk", 10), _routine("lapack", "dtrtri", 6)
+_potrf, _potrs = _routine("lapack", "dpotrf", 5), _routine("lapack", "dpotrs", 8)
 
 
 @intrinsic
@@ -61,3 +58,10 @@ def cholesky(matrix: np.ndarray, status: np.ndarray) -> None:
 def invert_upper(matrix: np.ndarray, status: np.ndarray) -> None:
     size = _at(np.int32(len(matrix)))
     _trtri(_at(np.uint8(_LOWER)), _at(np.uint8(_NO)), size, _at(matrix), size, _at(status))
+
+
+@inlined
+def solve(factor: np.ndarray, vectors: np.ndarray, status: np.ndarray) -> None:
+    """Replace each row v of `vectors` by (RᵀR)⁻¹ v."""
+    size, count = _at(np.int32(len(factor))), _at(np.int32(len(vectors)))
+    _potrs(_at(np.uint8(_LOWER)), size, count, _at(factor), size, _at(vectors), size, _at(status))

@@ -4,6 +4,8 @@ import numpy as np
 
 from ..compiling import kernel
 from ..counter import UNIT, derive, grid_point
+from ..elementwise import normal_quantile
+from ..lanes import WIDTH, load_first, store_first
 
 
 def uniforms(keys: np.ndarray, count: int) -> np.ndarray:
@@ -19,6 +21,20 @@ def _uniforms(keys: np.ndarray, out: np.ndarray) -> None:
         key = keys[row]
         for position in range(out.shape[1]):
             out[row, position] = (grid_point(key, position) + 0.5) * UNIT
+
+
+def normals(keys: np.ndarray, count: int) -> np.ndarray:
+    """The normal quantiles of `uniforms`."""
+    values = uniforms(keys, count)
+    _to_normals(values.reshape(-1))
+    return values
+
+
+@kernel
+def _to_normals(values: np.ndarray) -> None:
+    for first in range(0, len(values), WIDTH):
+        left = len(values) - first
+        store_first(values, first, normal_quantile(load_first(values, first, left)), left)
 
 
 def prompt_keys(x: np.ndarray, y: np.ndarray, key: int) -> np.ndarray:

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from ..compiling import inlined
-from ..lanes import WIDTH, load_first, store_first
+from ..lanes import WIDTH, load_first, spread, store_first, total
 
 Layout = tuple[tuple[int, ...], ...]
 
@@ -33,30 +33,48 @@ def taps(table: np.ndarray, width: int, offset: float, first: int) -> Any:
 
 @inlined
 def tensor_taps(
-    table: np.ndarray, width: int, cells: int, point: np.ndarray, axes: int, out: np.ndarray, at: int
-) -> int:
-    """Write the width^axes products over the first `axes` coordinates to `out`, from position `at`.
-
-    Returns the flat index, among the translates of those axes, of the first one.
-    """
-    count, corner = 1, 0
+    layout: Layout, table: np.ndarray, cells: int, point: np.ndarray, out: np.ndarray, at: int
+) -> None:
+    """Write the width^d products of the taps on each axis to `out`, from position `at`."""
+    width, count = len(layout[0]), 1
     out[np.uint64(at)] = 1.0
-    for axis in range(axes):
-        cell = cell_of(point[axis], cells)
-        corner = corner * (cells + width - 1) + cell
+    for axis in range(len(layout)):
+        offset = point[axis] * cells - cell_of(point[axis], cells)
         # Backwards, so that each factor is read before its place is written.
         for earlier in range(count - 1, -1, -1):
             factor = out[np.uint64(at + earlier)]
             for first in range(0, width, WIDTH):
-                products = factor * taps(table, width, point[axis] * cells - cell, first)
+                products = factor * taps(table, width, offset, first)
                 store_first(out, at + earlier * width + first, products, width - first)
         count *= width
-    return corner
 
 
-def tap_offsets(width: int, translates: int, axes: int) -> np.ndarray:
-    """The flat index of each product of `tensor_taps`, relative to the first."""
-    offsets = np.zeros(1, dtype=np.int64)
-    for _ in range(axes):
-        offsets = (offsets[:, None] * translates + np.arange(width)).ravel()
-    return offsets
+@inlined
+def series_value(
+    layout: Layout, table: np.ndarray, cells: int, coefficients: np.ndarray, row: int, point: Any
+) -> float:
+    """One row of `coefficients` [M, translates^d] as a function, at a point of d ≤ 3 coordinates."""
+    dim, width = len(layout), len(layout[0])
+    translates, corner = cells + width - 1, 0
+    for axis in range(dim):
+        corner = corner * translates + cell_of(point[axis], cells)
+    corner += row * coefficients.shape[1]
+    value = spread(0.0)
+    for first in range(0, width, WIDTH):
+        along = spread(0.0)
+        for outer in range(width if dim == 3 else 1):
+            factor = _one_tap(table, point[0], cells, outer) if dim == 3 else 1.0
+            for inner in range(width if dim > 1 else 1):
+                weight = factor * _one_tap(table, point[dim - 2], cells, inner) if dim > 1 else 1.0
+                start = corner + (outer * translates + inner) * translates + first
+                along += weight * load_first(coefficients, start, width - first)
+        last = point[dim - 1]
+        value += along * taps(table, width, last * cells - cell_of(last, cells), first)
+    return total(value)
+
+
+@inlined
+def _one_tap(table: np.ndarray, t: float, cells: int, tap: int) -> float:
+    steps, offset = len(table) - 1, t * cells - cell_of(t, cells)
+    row = np.uint64(cell_of(offset, steps))
+    return table[row, tap] + (offset * steps - row) * (table[row + np.uint64(1), tap] - table[row, tap])

@@ -28,6 +28,19 @@ def _cholesky(matrices: np.ndarray, diagonal: np.ndarray, out: np.ndarray, statu
             out[index].fill(np.nan)
 
 
+def solve(factors: np.ndarray, vectors: np.ndarray) -> np.ndarray:
+    """(RᵀR)⁻¹ v for each row v of [B, m, K]."""
+    out = np.array(vectors, order="C")
+    _solve(factors, out, np.zeros(1, np.int32))
+    return out
+
+
+@kernel
+def _solve(factors: np.ndarray, vectors: np.ndarray, status: np.ndarray) -> None:
+    for index in range(len(factors)):
+        lapack.solve(factors[index], vectors[index], status)
+
+
 def invert_upper(factors: np.ndarray) -> np.ndarray:
     out = np.array(factors, order="C")
     _invert_upper(out, np.zeros(1, np.int32))

@@ -1,0 +1,165 @@
+"""The evidence of small Gaussian regressions on projected inputs, sixteen directions at a time."""
+
+import numpy as np
+
+from ..compiling import inlined, kernel
+from ..elementwise import at_least, log
+from ..lanes import WIDTH, aligned_empty, load, spread, store
+from .taps import cell_of
+
+_FEATURE_VECTORS = 192  # held at once, to stay in the first-level cache
+
+
+def direction_evidence(
+    frames: np.ndarray,
+    x: np.ndarray,
+    y: np.ndarray,
+    table: np.ndarray,
+    priors: np.ndarray,
+    precisions: np.ndarray,
+) -> np.ndarray:
+    """Log evidence, up to a constant, for each prompt, component and frame of [B, p, d, N]: [B, C, N].
+
+    F holds the first m features of `table` [cells + 1] * p + [features], interpolated at (Uᵀx + 1)/2.
+    With A = precision [F y]ᵀ[F y] + prior, for `priors` [C, m + 1, m + 1], the result is -½ log det of
+    A's leading block, less half its Schur complement. m is odd and N a multiple of 16.
+    """
+    size, out = priors.shape[1], np.empty((len(y), len(priors), frames.shape[3]))
+    features = aligned_empty(max(8, _FEATURE_VECTORS // size), size, WIDTH)
+    scratch = np.empty((2, WIDTH)), features, *(aligned_empty(rows, size, WIDTH) for rows in (size, size, 1))
+    _evidence(
+        np.ascontiguousarray(frames),
+        x,
+        y,
+        table.reshape(-1, table.shape[-1]),
+        len(table) - 1,
+        priors,
+        precisions,
+        *scratch,
+        out,
+    )
+    return out
+
+
+@inlined
+def _look_up(table: np.ndarray, cells: int, index_dim: int, t: np.ndarray, features: np.ndarray) -> None:
+    for lane in range(WIDTH):
+        cell = cell_of(t[0, lane], cells)
+        inside = t[0, lane] * cells - cell
+        if index_dim == 1:
+            low, high = table[np.uint64(cell)], table[np.uint64(cell + 1)]
+            for index in range(len(features) - 1):
+                features[index, lane] = low[index] + inside * (high[index] - low[index])
+            continue
+        across = cell_of(t[1, lane], cells)
+        along, corner = t[1, lane] * cells - across, cell * (cells + 1) + across
+        near, beside, far, opposite = (
+            table[corner],
+            table[corner + 1],
+            table[corner + cells + 1],
+            table[corner + cells + 2],
+        )
+        for index in range(len(features) - 1):
+            below = near[index] + along * (beside[index] - near[index])
+            above = far[index] + along * (opposite[index] - far[index])
+            features[index, lane] = below + inside * (above - below)
+
+
+@inlined
+def _add_products(features: np.ndarray, points: int, gram: np.ndarray) -> None:
+    """Two rows by two columns at a time, so that each load feeds two multiplications."""
+    size = len(gram)
+    for row in range(0, size, 2):
+        for column in range(0, row + 1, 2):
+            upper, lower = (row * size + column) * WIDTH, ((row + 1) * size + column) * WIDTH
+            upper_left, upper_right = load(gram, upper), load(gram, upper + WIDTH)
+            lower_left, lower_right = load(gram, lower), load(gram, lower + WIDTH)
+            for point in range(points):
+                down, across = (point * size + row) * WIDTH, (point * size + column) * WIDTH
+                top, bottom = load(features, down), load(features, down + WIDTH)
+                left, right = load(features, across), load(features, across + WIDTH)
+                upper_left += top * left
+                upper_right += top * right
+                lower_left += bottom * left
+                lower_right += bottom * right
+            store(gram, upper, upper_left)
+            store(gram, upper + WIDTH, upper_right)
+            store(gram, lower, lower_left)
+            store(gram, lower + WIDTH, lower_right)
+
+
+@inlined
+def _eliminate(
+    gram: np.ndarray,
+    prior: np.ndarray,
+    precision: float,
+    lower: np.ndarray,
+    column: np.ndarray,
+    out: np.ndarray,
+    at: int,
+) -> None:
+    """An LDLᵀ factorisation by columns. `lower` holds L D, with 1 / D on its diagonal."""
+    size, product, log_det, pivot = len(gram), spread(1.0), spread(0.0), spread(0.0)
+    for j in range(size):
+        pivot = precision * load(gram, (j * size + j) * WIDTH) + prior[j, j]
+        for k in range(j):
+            entry = load(lower, (j * size + k) * WIDTH)
+            scaled = entry * load(lower, (k * size + k) * WIDTH)
+            store(column, k * WIDTH, scaled)
+            pivot -= entry * scaled
+        if j == size - 1:
+            break
+        pivot = at_least(pivot, 1e-30)
+        store(lower, (j * size + j) * WIDTH, 1.0 / pivot)
+        product *= pivot
+        if j % 8 == 7:
+            product, log_det = spread(1.0), log_det + log(product)
+        for i in range(j + 1, size, 2):
+            other = min(i + 1, size - 1)
+            first = precision * load(gram, (i * size + j) * WIDTH) + prior[i, j]
+            second = precision * load(gram, (other * size + j) * WIDTH) + prior[other, j]
+            for k in range(j):
+                scaled = load(column, k * WIDTH)
+                first -= scaled * load(lower, (i * size + k) * WIDTH)
+                second -= scaled * load(lower, (other * size + k) * WIDTH)
+            store(lower, (i * size + j) * WIDTH, first)
+            store(lower, (other * size + j) * WIDTH, second)
+    store(out, at, -0.5 * (log_det + log(product) + pivot))
+
+
+@kernel
+def _evidence(
+    frames: np.ndarray,
+    x: np.ndarray,
+    y: np.ndarray,
+    table: np.ndarray,
+    cells: int,
+    priors: np.ndarray,
+    precisions: np.ndarray,
+    t: np.ndarray,
+    features: np.ndarray,
+    gram: np.ndarray,
+    lower: np.ndarray,
+    column: np.ndarray,
+    out: np.ndarray,
+) -> None:
+    (prompts, index_dim, dim, count), n, size = frames.shape, y.shape[1], len(gram)
+    for prompt in range(prompts):
+        for first in range(0, count, WIDTH):
+            for row in range(size):
+                for entry in range(min(row + 2, size)):
+                    store(gram, (row * size + entry) * WIDTH, spread(0.0))
+            for start in range(0, n, len(features)):
+                points = min(len(features), n - start)
+                for point in range(points):
+                    for index in range(index_dim):
+                        projection, origin = spread(1.0), (prompt * index_dim + index) * dim * count + first
+                        for axis in range(dim):
+                            projection += x[prompt, start + point, axis] * load(frames, origin + axis * count)
+                        store(t, index * WIDTH, 0.5 * projection)
+                    _look_up(table, cells, index_dim, t, features[point])
+                    store(features, ((point + 1) * size - 1) * WIDTH, spread(y[prompt, start + point]))
+                _add_products(features, points, gram)
+            for component in range(len(priors)):
+                at = (prompt * len(priors) + component) * count + first
+                _eliminate(gram, priors[component], precisions[component], lower, column, out, at)
