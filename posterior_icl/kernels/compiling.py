@@ -8,7 +8,7 @@ import numba.extending
 
 # No fastmath: it would remove the handling of NaN and infinity.
 _OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
-_INLINED_OPTIONS = _OPTIONS | {"forceinline": True, "no_cpython_wrapper": True, "_nrt": False}
+_INLINED: dict[str, Any] = _OPTIONS | {"forceinline": True, "no_cpython_wrapper": True, "_nrt": False}
 
 
 def kernel(function: Callable[..., Any]) -> Any:
@@ -21,7 +21,7 @@ def kernel(function: Callable[..., Any]) -> Any:
 
 def inlined(function: Callable[..., Any]) -> Any:
     """A piece of a kernel. It may not allocate, and so pays for no reference counting."""
-    return numba.njit(**_INLINED_OPTIONS)(function)
+    return numba.njit(**_INLINED)(function)
 
 
 def intrinsic(function: Callable[..., Any]) -> Any:

@@ -63,7 +63,7 @@ class Series:
 
     @lru_cache(maxsize=256)  # noqa: B019
     def leading_terms(self, depth: int) -> tuple[np.ndarray, float]:
-        """The terms above the depth, less those that barely reach the cube; and the variance of all others."""
+        """The terms above the depth, less those that barely reach the cube; and the rest's variance."""
         energies = self.energies(depth)
         keep = energies > self.term_variance(depth)
         keep[: self.basis.coarse_count] |= sum(self.coarse_range) != 0

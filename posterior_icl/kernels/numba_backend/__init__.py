@@ -13,11 +13,8 @@ from .weighing import locate, weigh
 __all__ = [
     "cholesky",
     "constant",
-    "draw_block",
     "direction_evidence",
-    "normals",
-    "solve",
-    "weigh_projected",
+    "draw_block",
     "get",
     "gram",
     "invert_upper",
@@ -25,12 +22,15 @@ __all__ = [
     "locate",
     "map_jobs",
     "most_crowded",
+    "normals",
     "prompt_keys",
     "put",
     "series_values",
+    "solve",
     "translate_values",
     "uniforms",
     "weigh",
+    "weigh_projected",
     "xp",
 ]
 
