@@ -14,7 +14,6 @@ import posterior_icl
 from posterior_icl import Besov, Mixture, PosteriorMean
 
 REFERENCE = json.loads((Path(__file__).parent / "data" / "posteriors.json").read_text())
-REFERENCE = [case for case in REFERENCE if case["family"] == "Besov"]
 
 
 @engines
@@ -29,7 +28,7 @@ def test_reference_answers(case, tolerance, engine):
     )
     oracles = [PosteriorMean(prior, tolerance=tolerance, seed=seed, **engine) for seed in range(3)]
     answers = [oracle.posterior(case["x"], case["y"], case["x_query"]) for oracle in oracles]
-    limit = 0.015 if tolerance == 0.1 else 0.001
+    limit = 0.015 if tolerance == 0.1 else {"Besov": 0.001, "MultiIndex": 0.002}[case["family"]]
     assert rms([(answer.mean - case["mean"]) / case["std"] for answer in answers]) ** 2 <= limit
     assert rms([answer.std / case["std"] - 1 for answer in answers]) < tolerance + 0.01
     assert rms([answer.component_probs - case["component_probs"] for answer in answers]) < tolerance / 2

@@ -1,6 +1,5 @@
 """`method="auto"`: equation (18) from proposals fitted to each prompt."""
 
-import math
 from collections import defaultdict
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,18 +9,16 @@ import numpy as np
 from ..kernels import Kernels
 from ..kernels.counter import derive
 from ..kernels.numba_backend import prompt_keys
-from ..priors import Prior
+from ..priors import MultiIndex, Prior
 from ..prompts import Prompts
 from ..streams import Seed, generator, keys
 from ..threads import slices
 from .cut import Cut, choose_cut, cuts_for
 from .estimate import Posterior
-from .features import is_sparse, values_per_point
+from .index import IndexSampler
 from .linear import LinearSampler
-from .regression import regressions
-from .rounds import Rounds
-
-_PROBES = 32
+from .regression import ordinary_residual, regressions, values_per_prompt
+from .rounds import PROBES, Rounds
 
 
 @dataclass(frozen=True)
@@ -33,7 +30,7 @@ class AutoMethod:
 
     @cached_property
     def probes(self) -> np.ndarray:
-        return self.prior.draw_inputs(generator(0, "probes"), _PROBES)
+        return self.prior.draw_inputs(generator(0, "probes"), PROBES)
 
     @cached_property
     def key(self) -> int:
@@ -43,33 +40,33 @@ class AutoMethod:
     def possible(self) -> list[int]:
         return [index for index, weight in enumerate(self.prior.weights) if weight > 0]
 
+    @cached_property
+    def has_directions(self) -> bool:
+        return isinstance(self.prior.components[0], MultiIndex)
+
     def check(self, n: int) -> None:
         for index in self.possible:
             choose_cut(self.prior.components[index], n, self.tolerance)
 
     def __call__(self, kernels: Kernels, prompts: Prompts) -> Posterior:
-        count, n = prompts.y.shape
-        result = Posterior.empty(count, prompts.x_query.shape[1], len(self.prior.components))
+        (count, n), queries = prompts.y.shape, prompts.x_query.shape[1]
+        result = Posterior.empty(count, queries, len(self.prior.components))
         misfit, solved_with = np.ones(count), dict[int, tuple[Cut, ...]]()
 
         def solve(job: tuple[tuple[Cut, ...], np.ndarray]) -> None:
             cuts, rows = job
-            rounds = self._rounds(kernels, cuts, prompts.x[rows], prompts.y[rows])
-            rounds.run(self.probes, self.tolerance, self.budget)
-            posterior = rounds.posterior(np.arange(len(rows)), prompts.x_query[rows])
+            rounds = self._rounds(kernels, cuts, prompts, rows)
+            rounds.run(self.tolerance, self.budget)
+            posterior = rounds.posterior(np.arange(len(rows)), PROBES, queries)
             result.fill(rows, posterior)
-            ratio = rounds.squared_residual(posterior.component_probs.argmax(axis=1)) / (
-                n + 4 * math.sqrt(n) + 8
-            )
+            ratio = rounds.squared_residual(posterior.component_probs.argmax(axis=1)) / ordinary_residual(n)
             misfit[rows] = np.maximum(misfit[rows], 2 ** np.ceil(np.log2(np.maximum(ratio, 1))))
 
         # Prompts that turn out not to fit the prior come round again, with deeper cuts.
         pending = np.arange(count)
         while len(pending):
             x = prompts.x if len(pending) == count else prompts.x[pending]
-            options = (
-                cuts_for(self.prior.components[i], x, self.tolerance, misfit[pending]) for i in self.possible
-            )
+            options = (self._cuts(index, x, misfit[pending]) for index in self.possible)
             groups = defaultdict(list)
             for row, cuts in zip(pending.tolist(), zip(*options, strict=True), strict=True):
                 if solved_with.get(row) != cuts:
@@ -79,29 +76,39 @@ class AutoMethod:
             jobs = [
                 (cuts, np.array(rows[part]))
                 for cuts, rows in groups.items()
-                for part in slices(
-                    len(rows), kernels.job_values // max(_values_per_prompt(cut, n) for cut in cuts)
-                )
+                for part in slices(len(rows), kernels.job_values // self._values_per_prompt(cuts, n, queries))
             ]
             kernels.map_jobs(solve, jobs)
             pending = np.flatnonzero(misfit > before)
         return result
 
-    def _rounds(self, kernels: Kernels, cuts: tuple[Cut, ...], x: np.ndarray, y: np.ndarray) -> Rounds:
-        own_keys = prompt_keys(x, y, self.key)
+    def _rounds(self, kernels: Kernels, cuts: tuple[Cut, ...], prompts: Prompts, rows: np.ndarray) -> Rounds:
+        x, y, weights = prompts.x[rows], prompts.y[rows], np.array(self.prior.weights)
+        probes = np.broadcast_to(self.probes, (len(rows), *self.probes.shape))
+        points, own_keys = (
+            np.concatenate([probes, prompts.x_query[rows]], axis=1),
+            prompt_keys(x, y, self.key),
+        )
+        if self.has_directions:
+            priors = tuple(self.prior.components[index] for index in self.possible)
+            sampler = IndexSampler(
+                kernels, priors, weights[self.possible], cuts, (x, y, points), own_keys, self.tolerance
+            )
+            return Rounds(kernels, [sampler], [self.possible], weights)
         models = regressions(kernels, list(cuts), kernels.put(x), kernels.put(y))
         samplers = [
-            LinearSampler(model, derive(own_keys, index), self.tolerance)
+            LinearSampler(model, points, derive(own_keys, index), self.tolerance)
             for index, model in zip(self.possible, models, strict=True)
         ]
-        return Rounds(kernels, samplers, [[index] for index in self.possible], np.array(self.prior.weights))
+        return Rounds(kernels, samplers, [[index] for index in self.possible], weights)
 
+    def _cuts(self, index: int, x: np.ndarray, misfit: np.ndarray) -> list[Cut]:
+        component = self.prior.components[index]
+        # The first axes stand for the unknown frame in judging how crowded the projections are.
+        t = (x[..., : component.index_dim] + 1) / 2 if self.has_directions else x
+        return cuts_for(component, t, self.tolerance, misfit)
 
-def _values_per_prompt(cut: Cut, n: int) -> int:
-    basis, terms = cut.series.basis, len(cut.drawn)
-    per_point = values_per_point(basis, cut.tail_depth or cut.depth, terms)
-    if cut.tail_depth is not None:
-        return terms**2 + (n + _PROBES) * (n + per_point)
-    return (
-        terms**2 + _PROBES * per_point + n * (1 if is_sparse(basis, cut.depth, terms, n) else per_point) // 2
-    )
+    def _values_per_prompt(self, cuts: tuple[Cut, ...], n: int, queries: int) -> int:
+        if self.has_directions:
+            return IndexSampler.values_per_prompt(self.prior, n, PROBES + queries, self.tolerance)
+        return max(values_per_prompt(cut, n, PROBES) for cut in cuts)

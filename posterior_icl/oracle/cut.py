@@ -130,6 +130,18 @@ def _choose_cut(
     )
 
 
+@lru_cache(maxsize=4096)
+def resolved_cut(component: WaveletPrior, n: int) -> Cut:
+    """Only the terms that n examples begin to resolve: enough to locate a mode, not for the answer."""
+    series, noise = component.series, component.noise
+
+    def enough(depth: int) -> bool:
+        faint = n * series.term_variance(depth) <= 0.3 * (noise**2 + series.tail_variance(depth))
+        return faint or _term_count(series, depth + 1) > min(2 * n, MAX_TERMS)
+
+    return Cut(series, noise, _least_depth(series, enough))
+
+
 def _admitted(cut: Cut, n: int, misfit: float) -> Cut:
     terms = _term_count(cut.series, cut.depth)
     if terms > MAX_TERMS:

@@ -35,6 +35,34 @@ class Posterior:
         return Posterior(*(function(getattr(self, field.name)) for field in fields(self)))
 
 
+class Pooled:
+    """The mass, mean and variance of a mixture in each cell of an array, as weighted parts arrive."""
+
+    def __init__(self, shape: tuple[int, ...], points: int) -> None:
+        self.log_mass = np.full(shape, -np.inf)
+        self.mean, self.variance = np.zeros((2, *shape, points))
+
+    def clear(self, rows: np.ndarray) -> None:
+        self.log_mass[rows], self.mean[rows], self.variance[rows] = -np.inf, 0, 0
+
+    def add(
+        self, cells: tuple[np.ndarray, ...], log_weights: np.ndarray, means: np.ndarray, variances: np.ndarray
+    ) -> None:
+        """Parts [S] with moments [S, P], sorted by their cells."""
+        flat = np.ravel_multi_index(cells, self.log_mass.shape)
+        _, starts, owner = np.unique(flat, return_index=True, return_inverse=True)
+        at = tuple(each[starts] for each in cells)
+        total = np.logaddexp(self.log_mass[at], np.logaddexp.reduceat(log_weights, starts))
+        earlier, shares = (
+            np.exp(self.log_mass[at] - total)[:, None],
+            np.exp(log_weights - total[owner])[:, None],
+        )
+        mean = earlier * self.mean[at] + np.add.reduceat(shares * means, starts)
+        spread = np.add.reduceat(shares * (variances + (means - mean[owner]) ** 2), starts)
+        self.variance[at] = earlier * (self.variance[at] + (self.mean[at] - mean) ** 2) + spread
+        self.log_mass[at], self.mean[at] = total, mean
+
+
 class Replicates:
     """The weights of independent runs of a sampler, each of which covers every component."""
 
@@ -45,7 +73,7 @@ class Replicates:
         self.log_evidence = joint.log_total
         self.weights = joint.normalised.reshape(log_mass.shape)
         self.component_probs = self.weights.sum(axis=2)
-        self.ess = 1 / (self.component_probs**2 / np.maximum(ess, 1)).sum(axis=1)
+        self.ess = 1 / (self.component_probs**2 / np.maximum(ess, self.component_probs + 1e-300)).sum(axis=1)
 
     @property
     def evidence_error(self) -> np.ndarray:

@@ -4,13 +4,11 @@ import math
 
 import numpy as np
 
-from ..kernels import Array
 from ..kernels.counter import derive
 from ..threads import slices
 from .estimate import REPLICATES
-from .features import values_per_point
 from .proposal import Proposal
-from .regression import Regression
+from .regression import Regression, values_per_query
 from .sweep import sweep
 from .weights import Weights
 
@@ -20,8 +18,12 @@ _MAX_DRAWN_VALUES = 2**26
 class LinearSampler:
     """Holds, for each prompt of a batch, what its latest call to `sample` found."""
 
-    def __init__(self, regression: Regression, keys: np.ndarray, tolerance: float) -> None:
-        self.regression, self.kernels, self.keys = regression, regression.kernels, keys
+    slack = 1.0
+
+    def __init__(
+        self, regression: Regression, points: np.ndarray, keys: np.ndarray, tolerance: float
+    ) -> None:
+        self.regression, self.kernels, self.points, self.keys = regression, regression.kernels, points, keys
         self.proposal = Proposal(regression)
         xp, (prompts, terms) = self.kernels.xp, regression.moment.shape
         self.ceiling = self.kernels.get(self.proposal.evidence_ceiling(self.kernels.put(np.arange(prompts))))
@@ -30,9 +32,7 @@ class LinearSampler:
         self.means = xp.zeros((prompts, terms, REPLICATES), dtype=xp.float64, device=regression.y.device)
         self.within = xp.empty_like(regression.gram)
         self.first_particles = 16 * math.ceil(1.6 / tolerance**2 / (16 * REPLICATES))
-        cut = regression.cut
-        self.values_per_point = values_per_point(cut.series.basis, cut.tail_depth or cut.depth, terms)
-        self.values_per_point += regression.y.shape[1] * (cut.tail_depth is not None)
+        self.values_per_point = values_per_query(regression.cut, regression.y.shape[1])
 
     def draws(self, effort: int) -> int:
         return REPLICATES * self.first_particles * 4**effort
@@ -64,9 +64,8 @@ class LinearSampler:
             )
             self.ess[rows[part], 0] = get(overall.ess)
 
-    def moments(self, rows: np.ndarray, points: Array) -> tuple[np.ndarray, np.ndarray]:
-        """At points [b, P, d]: each run's mean [b, 1, R, P] and the variance within the runs [b, 1, P]."""
-        here = self.kernels.put(rows)
+    def moments(self, rows: np.ndarray, part: slice) -> tuple[np.ndarray, np.ndarray]:
+        here, points = self.kernels.put(rows), self.kernels.put(self.points[rows, part])
         features, offset, variance = self.regression.predictive(here, points)
         within = ((features @ self.within[here]) * features).sum(-1) + variance
         means = (features @ self.means[here] + offset).mT

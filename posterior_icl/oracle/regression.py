@@ -11,7 +11,7 @@ import numpy as np
 from ..kernels import Array, Kernels
 from ..kernels.numba_backend import series_values
 from .cut import Cut
-from .features import BasisValues, sums_of_products
+from .features import BasisValues, is_sparse, sums_of_products, values_per_point
 
 _EXPANDED_UP_TO = 1e10  # whitened yᵀy below which expanding the squared residual loses under 1e-5
 
@@ -141,3 +141,22 @@ def regressions(kernels: Kernels, cuts: list[Cut], t: Array, y: Array) -> list[R
             at = slice(len(own)) if own[-1] == len(own) - 1 else kernels.put(own)
             built[cut] = WhiteTail(kernels, cut, t, y, gram[:, at][:, :, at], moment[:, at, 0])
     return [built[cut] for cut in cuts]
+
+
+def ordinary_residual(n: int) -> float:
+    """A squared residual, in units of the noise, that a prompt from the prior seldom passes."""
+    return n + 4 * math.sqrt(n) + 8
+
+
+def values_per_query(cut: Cut, n: int) -> int:
+    """About how many numbers `predictive` holds for one point."""
+    per_point = values_per_point(cut.series.basis, cut.tail_depth or cut.depth, len(cut.drawn))
+    return per_point + n * (cut.tail_depth is not None)
+
+
+def values_per_prompt(cut: Cut, n: int, queries: int) -> int:
+    terms, per_point = len(cut.drawn), values_per_query(cut, n)
+    if cut.tail_depth is not None:
+        return terms**2 + (n + queries) * per_point
+    per_example = 1 if is_sparse(cut.series.basis, cut.depth, terms, n) else per_point
+    return terms**2 + queries * per_point + n * per_example // 2

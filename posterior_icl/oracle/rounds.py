@@ -6,28 +6,34 @@ from typing import Protocol
 import numpy as np
 
 from ..errors import ConvergenceError
-from ..kernels import Array, Kernels
+from ..kernels import Kernels
 from ..threads import slices
 from .estimate import REPLICATES, Posterior, Replicates
 from .weights import Weights
 
+PROBES = 32
 _EXCLUDED = 25.0  # a sampler whose evidence cannot come within this log factor of the total is skipped
 _MAX_EFFORT = 6
 
 
 class Sampler(Protocol):
-    """Covers c of the components, for a batch of B prompts, with R independent runs."""
+    """Covers c of the components, for a batch of B prompts, with R independent runs.
+
+    It is built with the points at which g is wanted: the `PROBES`, then the queries.
+    """
 
     ceiling: np.ndarray  # [B], a log evidence that it will not exceed
     log_evidence: np.ndarray  # [B, c, R]; -inf until sampled
     ess: np.ndarray  # [B, c]
     squared_residual: np.ndarray  # [B, c], in units of the noise
     values_per_point: int
+    slack: float  # how many times the tolerance the error of its evidence may be
 
     def draws(self, effort: int) -> int: ...
     def can_afford(self, effort: int) -> bool: ...
     def sample(self, rows: np.ndarray, effort: int) -> None: ...
-    def moments(self, rows: np.ndarray, points: Array) -> tuple[np.ndarray, np.ndarray]: ...
+    def moments(self, rows: np.ndarray, part: slice) -> tuple[np.ndarray, np.ndarray]:
+        """At P of the points: each run's mean [b, c, R, P] and the variance within the runs [b, c, P]."""
 
 
 class Rounds:
@@ -47,7 +53,7 @@ class Rounds:
             )
         self.included = self.ceilings > self.ceilings.max(axis=1, keepdims=True) - _EXCLUDED
 
-    def run(self, probes: np.ndarray, tolerance: float, budget: float) -> None:
+    def run(self, tolerance: float, budget: float) -> None:
         rows = np.arange(len(self.included))
         for effort in range(_MAX_EFFORT + 1):
             used = [
@@ -58,7 +64,7 @@ class Rounds:
             if not all(sampler.can_afford(effort) and sampler.draws(effort) <= budget for sampler in used):
                 break
             self._sample(rows, effort)
-            shortfall = self._shortfall(rows, probes, tolerance)
+            shortfall = self._shortfall(rows, tolerance)
             rows = rows[shortfall > 1]
             if not len(rows):
                 return
@@ -105,10 +111,10 @@ class Rounds:
     def _replicates(self, rows: np.ndarray) -> Replicates:
         return Replicates(self._log_mass(rows), self._collect("ess", rows, 1.0))
 
-    def _shortfall(self, rows: np.ndarray, probes: np.ndarray, tolerance: float) -> np.ndarray:
+    def _shortfall(self, rows: np.ndarray, tolerance: float) -> np.ndarray:
         """The largest of each prompt's errors, over the tolerance."""
         replicates = self._replicates(rows)
-        posterior = self.posterior(rows, np.broadcast_to(probes, (len(rows), *probes.shape)))
+        posterior = self.posterior(rows, 0, PROBES)
         error = np.sqrt((posterior.mc_error**2).mean(axis=1) / (posterior.std**2).mean(axis=1))
         # Runs that disagree by whole log units have not yet met the draws that carry their weight.
         log_mass, unseen = self._log_mass(rows), np.zeros(len(rows))
@@ -117,16 +123,17 @@ class Rounds:
             runs = np.maximum(runs - replicates.log_evidence[:, None], -1e6) + np.log(REPLICATES)
             hidden = np.minimum(runs.max(axis=1) + np.minimum(runs.var(axis=1), _EXCLUDED), 0)
             unseen += np.where(runs.var(axis=1) > 1, np.exp(hidden), 0)
-        return np.max([error, replicates.ess**-0.5, replicates.evidence_error, unseen], axis=0) / tolerance
+        uneven = np.maximum(replicates.ess**-0.5, replicates.evidence_error) / self.samplers[0].slack
+        return np.max([error, uneven, unseen], axis=0) / tolerance
 
-    def posterior(self, rows: np.ndarray, points: np.ndarray) -> Posterior:
-        """At points [b, P, d]."""
+    def posterior(self, rows: np.ndarray, first: int, points: int) -> Posterior:
+        """At so many of the points, from the `first` on."""
         replicates, components = self._replicates(rows), len(self.weights)
-        result = Posterior.empty(len(rows), points.shape[1], components)
+        result = Posterior.empty(len(rows), points, components)
         per_point = len(rows) * max(
             components * REPLICATES, *(each.values_per_point for each in self.samplers)
         )
-        for part in slices(points.shape[1], max(64, self.kernels.job_values // per_point)) or [slice(0, 0)]:
+        for part in slices(points, max(64, self.kernels.job_values // per_point)) or [slice(0, 0)]:
             count = part.stop - part.start
             means, within = (
                 np.zeros((len(rows), components, REPLICATES, count)),
@@ -136,7 +143,7 @@ class Rounds:
                 if count and wanted.any():
                     at = np.ix_(wanted, own)
                     means[at], within[at] = sampler.moments(
-                        rows[wanted], self.kernels.put(points[wanted, part])
+                        rows[wanted], slice(first + part.start, first + part.stop)
                     )
             piece = replicates.posterior(means, within)
             result.mean[:, part], result.std[:, part], result.mc_error[:, part] = (

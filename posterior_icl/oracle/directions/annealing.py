@@ -25,6 +25,11 @@ class Cloud:
     by_component: Array  # [B, C, N], the stand-in's log evidence
 
 
+def freedom_of(dim: int, index_dim: int) -> int:
+    """The number of angles that fix a frame."""
+    return index_dim * dim - index_dim * (index_dim + 1) // 2
+
+
 class Search:
     """For components with one `index_dim`, on prompts x [B, n, d] and y [B, n]."""
 
@@ -40,7 +45,7 @@ class Search:
         self.kernels, self.priors, self.x, self.y = kernels, priors, x, y
         self.log_shares = kernels.put(np.log(weights)[:, None])
         self.dim, self.index_dim = priors[0].dim, priors[0].index_dim
-        self.freedom = self.index_dim * self.dim - self.index_dim * (self.index_dim + 1) // 2
+        self.freedom = freedom_of(self.dim, self.index_dim)
         self._keys = (derive(keys, count) for count in itertools.count())
 
     def ladder(self, faintest: float, fineness: float = 1.0, least_variance: float = 0.0) -> list[StandIn]:

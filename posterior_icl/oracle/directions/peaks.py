@@ -1,0 +1,132 @@
+"""Picks from around the modes, for prompts so long that the posterior over frames is a few sharp peaks."""
+
+import math
+
+import numpy as np
+from scipy.special import gammaln
+
+from ...kernels import Kernels
+from ...kernels.counter import derive
+from ...kernels.numba_backend import normals, prompt_keys, uniforms
+from ...priors import WaveletPrior
+from ..cut import Cut
+from ..estimate import REPLICATES
+from ..weights import Weights
+from .annealing import Search, freedom_of
+from .chart import Chart, with_swapped_columns
+from .clouds import by_index_dim
+from .frames import log_volume
+from .modes import Modes, find_modes, starting_frames
+from .picks import Picks, given_frames, padded
+
+_WIDEST = 0.1  # radians of standard deviation; past it a peak is no longer near a Gaussian
+
+
+def pilot_length(priors: tuple[WaveletPrior, ...], effort: int) -> int:
+    """Examples that are enough to tell roughly where the modes are."""
+    return max(32 + 8 * freedom_of(each.dim, each.index_dim) for each in priors) * 2**effort
+
+
+def peak_picks(
+    kernels: Kernels,
+    priors: tuple[WaveletPrior, ...],
+    weights: np.ndarray,
+    cuts: tuple[Cut, ...],
+    prompts: tuple[np.ndarray, np.ndarray],
+    keys: np.ndarray,
+    effort: int,
+    pairs: int,
+) -> list[Picks | None]:
+    """For each prompt, `pairs` mirrored pairs a replicate; or None if its posterior is not sharp."""
+    x, y = prompts
+    # Shuffled by their values, so that the first examples are a fair sample in whatever order they came.
+    orders = [prompt_keys(x[row, :, None], y[row, :, None], key).argsort() for row, key in enumerate(keys)]
+    seen = min(pilot_length(priors, effort), y.shape[1])
+    first = np.arange(len(y))[:, None], np.array([order[:seen] for order in orders])
+    starts = _pilot(kernels, priors, weights, x[first], y[first], keys, effort)
+    found: list[Picks | None] = []
+    for row, order in enumerate(orders):
+        modes = find_modes(priors, weights, starts[row], x[row, order], y[row, order], seen, 8 << effort)
+        log_masses = [
+            math.log(weights[index]) + _log_masses(kernels, cuts[index], each, x[row], y[row], keys[row])
+            for index, each in modes.items()
+        ]
+        shares = Weights.from_log(np.concatenate(log_masses)).normalised
+        least = np.concatenate(
+            [np.linalg.eigvalsh(each.precision).min(1, initial=np.inf) for each in modes.values()]
+        )
+        sharp = shares[least < _WIDEST**-2].sum() < 1e-3
+        found.append(_draw(modes, shares, row, keys[row : row + 1], pairs, 1 + effort / 4) if sharp else None)
+    return found
+
+
+def _pilot(
+    kernels: Kernels,
+    priors: tuple[WaveletPrior, ...],
+    weights: np.ndarray,
+    x: np.ndarray,
+    y: np.ndarray,
+    keys: np.ndarray,
+    effort: int,
+) -> list[list[np.ndarray]]:
+    """Starting frames for each prompt and component."""
+    starts: list[list[np.ndarray]] = [[np.empty(0)] * len(priors) for _ in y]
+    for group in by_index_dim(priors):
+        own = tuple(priors[index] for index in group)
+        search = Search(kernels, own, weights[group], *map(kernels.put, (x, y, derive(keys, group[0]))))
+        cloud = search.anneal(search.ladder(1.0), 1, 128 << effort, 2 + 2 * effort)
+        frames = kernels.get(cloud.frames).transpose(0, 3, 2, 1)
+        for row, order in enumerate((-kernels.get(cloud.by_component).max(axis=1)).argsort(kind="stable")):
+            for index in group:
+                starts[row][index] = starting_frames(frames[row, order], 4 + 2 * effort)
+    return starts
+
+
+def _log_masses(
+    kernels: Kernels, cut: Cut, modes: Modes, x: np.ndarray, y: np.ndarray, key: np.ndarray
+) -> np.ndarray:
+    """Laplace's approximation under the true prior, which may rule out what its Gaussian stand-in allows."""
+    prompt = x[None], y[None], x[None, :0]
+    at_peaks = [given_frames(kernels, cut, frame[None], prompt, key[None], 64, 0.2) for frame in modes.frames]
+    return np.concatenate([each.log_evidence for each in at_peaks]) + modes.log_share
+
+
+def _draw(
+    modes: dict[int, Modes], shares: np.ndarray, row: int, key: np.ndarray, pairs: int, width: float
+) -> Picks:
+    """Student's t around each mode. A draw counts only where its own mode is the nearest, so none twice."""
+    chances = np.broadcast_to(shares, (REPLICATES, len(shares)))
+    chosen = Weights(chances, None).resample(uniforms(derive(key, -1), REPLICATES)[0], pairs).ravel()
+    parts, start = [], 0
+    for index, each in modes.items():
+        own = np.flatnonzero((chosen >= start) & (chosen < start + len(each)))
+        mode, (_, dim, index_dim), freedom = (
+            np.repeat(chosen[own] - start, 2),
+            each.frames.shape,
+            each.precision.shape[1],
+        )
+        chance, start = shares[start + mode], start + len(each)
+        if not len(own):
+            continue
+        degrees = 2 * freedom + 8
+        gaussians = normals(derive(derive(key, -2), own), freedom + degrees)
+        standard = gaussians[:, :freedom] / np.sqrt((gaussians[:, freedom:] ** 2).mean(axis=1, keepdims=True))
+        standard = np.stack([standard, -standard], axis=1).reshape(len(mode), freedom)
+        roots = np.linalg.cholesky(each.precision).mT / width
+        angles = (np.linalg.inv(roots)[mode] @ standard[..., None])[..., 0]
+        log_density = (
+            gammaln((degrees + freedom) / 2)
+            - gammaln(degrees / 2)
+            - freedom / 2 * math.log(degrees * math.pi)
+            + np.linalg.slogdet(roots)[1][mode]
+            - (degrees + freedom) / 2 * np.log1p((standard**2).sum(axis=1) / degrees)
+        )
+        frames, log_weight = Chart(each.frames[mode]).frames(angles)
+        log_weight += np.log(index_dim / (2 * pairs * chance)) - log_density - log_volume(dim, index_dim)
+        kept = np.einsum("sdp,jdp->sj", frames, with_swapped_columns(each.frames)).argmax(axis=1) == mode
+        position = (2 * own[:, None] + [0, 1]).ravel()
+        picks = Picks(
+            0 * mode + row, 0 * mode + index, position // (2 * pairs), position, log_weight, padded(frames)
+        )
+        parts.append(picks[kept & np.isfinite(log_weight)])
+    return Picks.join(parts)
