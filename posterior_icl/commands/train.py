@@ -29,8 +29,8 @@ _GPU_WORKERS = 4
     type=click.Choice(["small", "besov", "single-index", "paper"]),
     default="small",
     show_default=True,
-    help="The defaults of the flags from here to --seed: minutes on a laptop, two sized for one GPU, "
-    "or the paper's full size.",
+    help="The defaults of the flags from here to --seed: minutes on a laptop, those of the two shipped "
+    "models, or the paper's full size.",
 )
 @click.option(
     "--architecture",
@@ -46,7 +46,11 @@ _GPU_WORKERS = 4
 @click.option("--frequencies", type=int, help="Sines and cosines of x that the encoder reads.")
 @click.option("--lengths", type=int, nargs=2, metavar="LOW HIGH", help="Shortest and longest prompt.")
 @click.option("--queries", type=int, help="Queries of each prompt.")
-@click.option("--targets", type=click.Choice(["truth", "noisy"]), help="Fit g(x), or a response with noise.")
+@click.option(
+    "--targets",
+    type=click.Choice(["truth", "noisy", "oracle"]),
+    help="Fit g(x), a response with noise, or the posterior mean.",
+)
 @click.option("--steps", type=int, help="Optimiser steps.")
 @click.option("--batch", type=int, help="Prompts a step, over all processes.")
 @click.option(
@@ -65,6 +69,7 @@ _GPU_WORKERS = 4
 @click.option("--dimension-curriculum", type=float, help="First share of the steps, in which d grows.")
 @click.option("--smoothness-curriculum", type=float, help="Next share, in which rougher components join.")
 @click.option("--seed", type=int, help="Of the initial weights and the prompts.")
+@click.option("--start-from", metavar="PATH", help="Begin with the weights of this checkpoint or run.")
 @click.option("--device", default="cpu", show_default=True, help="cpu, cuda or cuda:N.")
 @click.option("--compile/--no-compile", default=None, help="Use torch.compile.  [default: on a GPU]")
 @click.option("--workers", type=int, help=f"Processes that draw prompts.  [default: {_GPU_WORKERS} on a GPU]")

@@ -37,6 +37,11 @@ class Regression(ABC):
     def predictive(self, rows: Array, points: Array) -> tuple[Array, Any, Any]:
         """Given c, g at points [b, P, d] has mean `features` @ c + `offset`, and this `variance`."""
 
+    def values(self, points: Array, coefficients: Array) -> tuple[Array, Any]:
+        """The mean of g [B, P, M] for each of the coefficients [B, K, M], and the variance around it."""
+        features, offset, variance = self.predictive(slice(None), points)
+        return features @ coefficients + offset, variance
+
     def _features(self, values: BasisValues) -> Array:
         return values.functions(self.cut.depth, self.cut.drawn) * self.amplitudes
 
@@ -69,6 +74,11 @@ class WhiteTail(Regression):
     def predictive(self, rows: Array, points: Array) -> tuple[Array, Any, Any]:
         values = BasisValues(self.kernels, self.cut.series.basis, self.cut.depth, points)
         return self._features(values), 0.0, self.cut.tail_variance
+
+    def values(self, points: Array, coefficients: Array) -> tuple[Array, Any]:
+        cut, scaled = self.cut, coefficients * self.amplitudes[:, None]
+        functions = BasisValues(self.kernels, cut.series.basis, cut.depth, points)
+        return functions.combinations(cut.depth, cut.drawn, scaled), cut.tail_variance
 
 
 class GaussianTail(Regression):

@@ -82,7 +82,8 @@ class Rounds:
         raise ConvergenceError(
             f"the importance weights stay too uneven on {len(rows)} prompt(s): with {limit}, the error is "
             f"{reached} of the posterior's std, and tolerance={tolerance:g}. That happens when many "
-            "coefficients are half resolved or the data lie far outside the prior; raise tolerance or noise"
+            "coefficients are half resolved, many far-apart directions fit, or the data lie far outside the "
+            "prior; raise tolerance or noise"
         )
 
     def _sample(self, rows: np.ndarray, effort: int) -> None:

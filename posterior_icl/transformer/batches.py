@@ -13,6 +13,7 @@ from torch import Tensor
 from torch.utils.data import Dataset
 
 from posterior_icl.errors import LimitError
+from posterior_icl.oracle import PosteriorMean
 from posterior_icl.priors import Prior
 from posterior_icl.streams import generator
 from posterior_icl.transformer.curriculum import Curriculum
@@ -133,6 +134,9 @@ def _draw(prior: Prior, recipe: Recipe, dim: int, count: int, n: int, key: tuple
     targets = np.zeros((count, tokens), np.float32)
     targets[:, :noisy] = tasks.y.reshape(count, noisy)
     targets[:, noisy:used] = tasks.truth.reshape(count, used - noisy)
+    if recipe.targets == "oracle":
+        x, x_query = tasks.x.reshape(count, n, -1), tasks.x_query.reshape(count, used - n, -1)
+        targets[:, n:used] = PosteriorMean(prior)(x, tasks.y.reshape(count, n), x_query)
     y = np.zeros((count, longest), np.float32)
     y[:, :n] = targets[:, :n]
     # The risk falls about as 1/n, so long prompts would otherwise count for nothing. A weight that

@@ -59,7 +59,9 @@ class Checkpoint:
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Checkpoint:
-        """Read and check a checkpoint. Nothing in the file is ever executed."""
+        """Read and check a checkpoint, or the model in a run's folder. Nothing in it is ever executed."""
+        if Path(path).is_dir():
+            path = Path(path, MODEL_FILE)
         if not Path(path).is_file():
             raise FileNotFoundError(f"there is no checkpoint at {path}")
         try:

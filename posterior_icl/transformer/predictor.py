@@ -5,7 +5,6 @@ from __future__ import annotations
 import copy
 import os
 import warnings
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,7 +14,7 @@ from torch import Tensor
 from posterior_icl.priors import Prior
 from posterior_icl.prompts import read_prompts
 from posterior_icl.threads import slices
-from posterior_icl.transformer.checkpoints import MODEL_FILE, Checkpoint
+from posterior_icl.transformer.checkpoints import Checkpoint
 from posterior_icl.transformer.networks import Network
 from posterior_icl.transformer.processes import available_device
 
@@ -86,7 +85,7 @@ def load_transformer(
     path: str | os.PathLike[str], device: str | torch.device = "cpu"
 ) -> TransformerPredictor:
     """The predictor in a checkpoint file, or in the folder of a finished run."""
-    checkpoint = Checkpoint.load(Path(path, MODEL_FILE) if Path(path).is_dir() else path)
+    checkpoint = Checkpoint.load(path)
     if checkpoint.step < checkpoint.recipe.steps:
         message = f"{path} is an unfinished run, at step {checkpoint.step} of {checkpoint.recipe.steps}"
         warnings.warn(message, stacklevel=2)

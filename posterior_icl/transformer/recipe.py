@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import os
 from dataclasses import asdict, dataclass, replace
 from typing import Any, Literal, get_args
 
@@ -11,7 +12,7 @@ from posterior_icl.transformer.architecture import Architecture
 
 Optimizer = Literal["muon", "adamw"]
 Schedule = Literal["linear", "cosine"]
-Targets = Literal["truth", "noisy"]
+Targets = Literal["truth", "noisy", "oracle"]
 
 # The share of a run over which the linear schedule falls from its plateau to zero.
 _DECAY = 0.7
@@ -25,8 +26,8 @@ class Recipe:
         lengths: the shortest and the longest n.
         queries: the queries of each prompt.
         fill: whether a prompt shorter than the longest uses its spare tokens for more queries.
-        targets: g at the query (`truth`) or a fresh response (`noisy`). Both have the posterior
-            mean as their minimiser.
+        targets: g at the query (`truth`), a fresh response (`noisy`) or the posterior mean (`oracle`).
+            All have the posterior mean as their minimiser, and the last has the least noise.
         batch: the prompts in one step, over all processes together.
         prompts: T of equation (1), the size of a fixed training set; None draws fresh prompts.
         prompts_per_function: how many prompts of a step share one regression function.
@@ -35,6 +36,7 @@ class Recipe:
         warmup: the share of the steps over which the learning rate rises.
         dimension_curriculum: the first share of the steps, over which d grows from its least.
         smoothness_curriculum: the share after that, over which rougher components join.
+        start_from: a checkpoint or a run's folder, whose weights replace the random ones.
     """
 
     architecture: Architecture = Architecture(frequencies=8)  # noqa: RUF009 (it is frozen)
@@ -54,6 +56,7 @@ class Recipe:
     dimension_curriculum: float = 0.0
     smoothness_curriculum: float = 0.0
     seed: int = 0
+    start_from: str | None = None
 
     def __post_init__(self) -> None:
         shortest, longest = self.lengths
@@ -64,6 +67,7 @@ class Recipe:
             "learning_rate": positive("learning_rate", self.learning_rate),
             "seed": whole("seed", self.seed),
             "fill": bool(self.fill),
+            "start_from": None if self.start_from is None else os.fspath(self.start_from),
         }
         for name in ("queries", "steps", "batch", "prompts_per_function"):
             checked[name] = whole(name, getattr(self, name), 1)
@@ -130,17 +134,17 @@ RECIPES = {
     "small": Recipe(),
     "besov": Recipe(
         Architecture(layers=4, heads=4, width=64, hidden=128, frequencies=16),
-        steps=30_000,
-        batch=256,
-        learning_rate=2e-3,
+        steps=26_000,
+        learning_rate=3e-3,
     ),
     "single-index": Recipe(
-        Architecture(layers=12, heads=4, width=128, hidden=256),
+        Architecture(layers=8, heads=4, width=64, hidden=128),
         lengths=(30, 30),
         queries=34,
-        steps=60_000,
-        batch=512,
-        learning_rate=1.5e-3,
+        steps=30_400,
+        warmup=0.025,
+        batch=32,
+        learning_rate=3e-3,
     ),
     # Section 5 and Appendix I.
     "paper": Recipe(

@@ -41,7 +41,15 @@ class RunFolder:
         others = sorted(entry.name for entry in self.path.iterdir() if not entry.name.startswith("."))
         if others:
             raise ValueError(f"{self.path} holds {others[0]} and no run to resume; choose another folder")
-        return Checkpoint(prior, recipe, 0, initial_weights(recipe.architecture, prior.dim, recipe.seed))
+        if recipe.start_from is None:
+            return Checkpoint(prior, recipe, 0, initial_weights(recipe.architecture, prior.dim, recipe.seed))
+        earlier = Checkpoint.load(recipe.start_from)
+        if (earlier.recipe.architecture, earlier.prior.dim) != (recipe.architecture, prior.dim):
+            raise ValueError(
+                f"{recipe.start_from} holds {earlier.recipe.architecture} for dim={earlier.prior.dim}, "
+                f"and this run needs {recipe.architecture} for dim={prior.dim}"
+            )
+        return Checkpoint(prior, recipe, 0, earlier.weights)
 
     def read(self, prior: Prior, recipe: Recipe) -> Checkpoint:
         """The folder's checkpoint, provided that it belongs to this prior and recipe."""

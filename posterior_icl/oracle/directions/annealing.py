@@ -86,8 +86,14 @@ class Search:
     def _move(
         self, model: StandIn, frames: Array, log_target: Array, scale: Array, moves: int
     ) -> tuple[Array, Array, Array]:
-        """Metropolis steps: every fourth jumps anywhere in the cloud, and the others walk."""
-        xp, cloud, mixture = self.kernels.xp, frames, FrameMixture.fit(self.kernels, frames)
+        """Metropolis steps: every fourth jumps anywhere in the cloud, and the others walk.
+
+        Each half of the cloud jumps by a mixture fitted to the other, since one fitted to a particle
+        itself would push it out of its mode.
+        """
+        xp, cloud, count = self.kernels.xp, frames, frames.shape[-1]
+        halves = slice(count // 2), slice(count // 2, None)
+        mixture = FrameMixture.fit(self.kernels, xp.concat([cloud[..., half] for half in halves[::-1]]))
         for move in range(moves):
             if move % 4:
                 proposed, correction = (
@@ -95,8 +101,13 @@ class Search:
                     0.0,
                 )
             else:
-                proposed = mixture.draw(next(self._keys), self.index_dim, frames.shape[-1])
-                correction = mixture.log_density(frames) - mixture.log_density(proposed)
+                keys = xp.concat([next(self._keys) for _ in halves])
+                proposed = mixture.draw(keys, self.index_dim, count // 2)
+                current = mixture.log_density(xp.concat([frames[..., half] for half in halves]))
+                proposed, correction = (
+                    xp.concat([each[: len(frames)], each[len(frames) :]], axis=-1)
+                    for each in (proposed, current - mixture.log_density(proposed))
+                )
             log_proposed = self._evaluate(model, proposed)[1]
             threshold = xp.log(self.kernels.uniforms(next(self._keys), frames.shape[-1]))
             accepted = log_proposed - log_target + correction > threshold

@@ -8,6 +8,7 @@ from ...kernels import Kernels
 from ...kernels.counter import derive
 from ...kernels.numba_backend import uniforms
 from ...priors import WaveletPrior
+from ...priors.besov import MAX_INDEX_DIM
 from ..estimate import REPLICATES
 from ..weights import Weights
 from .annealing import Cloud, Search
@@ -62,7 +63,7 @@ def annealed_picks(
     replicate = position // each_replicate
     particle = replicate * np.diff(starts)[component] + chosen - starts[component]
     log_weight = in_run.log_total[prompt, replicate] - math.log(each_replicate)
-    picked, by_frame = np.empty((*chosen.shape, priors[0].dim, 2)), []
+    picked, by_frame = np.empty((*chosen.shape, priors[0].dim, MAX_INDEX_DIM)), []
     for group, candidates in zip(groups, frames, strict=True):
         own_particle = np.where(np.isin(component, group), particle, 0)
         found = padded(
@@ -88,5 +89,8 @@ def _explore(search: Search, effort: int, wanted: int) -> Cloud:
         ladder = search.ladder(_FAINTEST)
         pilot = search.anneal(ladder, 1, 256 * 2**effort, 2 + 2 * effort)
         return search.importance_sample(ladder[-1], pilot, 256 * math.ceil(wanted * (1 + effort) / 32))
-    particles = 16 * max(2 ** (effort + 1), math.ceil(wanted / 256))
-    return search.anneal(search.ladder(_FAINTEST), REPLICATES, particles, 4 + 2 * effort)
+    # Slow mixing, more than a lack of particles, is what makes the populations disagree.
+    particles = 16 * max(2**effort // 2, math.ceil(wanted / 512))
+    return search.anneal(
+        search.ladder(_FAINTEST, 1.5 + effort / 4), REPLICATES, particles, round(12 * 1.5**effort)
+    )

@@ -30,8 +30,9 @@ def orthonormal(vectors: Array, turn: Array) -> Array:
 
 def pick(xp: Array, values: Array, positions: Array) -> Array:
     """Particles of [B, ..., N] at `positions` [B, M]."""
-    rows = xp.arange(len(values), device=positions.device)[:, None]
-    return xp.moveaxis(xp.moveaxis(values, -1, 1)[rows, positions], 1, -1)
+    starts = xp.arange(0, math.prod(values.shape), values.shape[-1], device=positions.device)
+    flat = starts.reshape(len(values), -1, 1) + positions[:, None]
+    return values.reshape(-1)[flat].reshape(*values.shape[:-1], positions.shape[1])
 
 
 def rotate_locally(kernels: Kernels, frames: Array, cloud: Array, scale: Array, keys: Array) -> Array:

@@ -79,7 +79,7 @@ def find_modes(
                 modes[index], fresh = _step(priors[index], modes[index], x[:seen], y[:seen]), not fitted
             if fresh:
                 continue
-            best = max((each.log_mass - each.gain).max() + math.log(weights[i]) for i, each in modes.items())
+            best = best_log_mass(modes, weights)
             for index in modes:
                 each = _distinct(modes[index])
                 modes[index] = each[
@@ -91,6 +91,21 @@ def find_modes(
                 break
         if seen == len(y):
             return modes
+
+
+def best_log_mass(modes: dict[int, Modes], weights: np.ndarray) -> float:
+    return max((each.log_mass - each.gain).max() + math.log(weights[index]) for index, each in modes.items())
+
+
+def united(searches: list[dict[int, Modes]]) -> dict[int, Modes]:
+    """The distinct modes of several searches."""
+
+    def join(parts: list[Modes]) -> Modes:
+        fields = ((part.frames, part.precision, part.log_mass, part.gain) for part in parts)
+        return _distinct(Modes(*map(np.concatenate, zip(*fields, strict=True))))  # type: ignore[arg-type]
+
+    indices = sorted({index for modes in searches for index in modes})
+    return {index: join([modes[index] for modes in searches if index in modes]) for index in indices}
 
 
 def _step(prior: WaveletPrior, modes: Modes, x: np.ndarray, y: np.ndarray) -> Modes:

@@ -16,9 +16,10 @@ from .annealing import Search, freedom_of
 from .chart import Chart, with_swapped_columns
 from .clouds import by_index_dim
 from .frames import log_volume
-from .modes import Modes, find_modes, starting_frames
+from .modes import Modes, best_log_mass, find_modes, starting_frames, united
 from .picks import Picks, given_frames, padded
 
+_SEARCHES = 6
 _WIDEST = 0.1  # radians of standard deviation; past it a peak is no longer near a Gaussian
 
 
@@ -39,14 +40,11 @@ def peak_picks(
 ) -> list[Picks | None]:
     """For each prompt, `pairs` mirrored pairs a replicate; or None if its posterior is not sharp."""
     x, y = prompts
-    # Shuffled by their values, so that the first examples are a fair sample in whatever order they came.
-    orders = [prompt_keys(x[row, :, None], y[row, :, None], key).argsort() for row, key in enumerate(keys)]
-    seen = min(pilot_length(priors, effort), y.shape[1])
-    first = np.arange(len(y))[:, None], np.array([order[:seen] for order in orders])
-    starts = _pilot(kernels, priors, weights, x[first], y[first], keys, effort)
     found: list[Picks | None] = []
-    for row, order in enumerate(orders):
-        modes = find_modes(priors, weights, starts[row], x[row, order], y[row, order], seen, 8 << effort)
+    for row, modes in enumerate(_confirmed_modes(kernels, priors, weights, prompts, keys, effort)):
+        if modes is None:
+            found.append(None)
+            continue
         log_masses = [
             math.log(weights[index]) + _log_masses(kernels, cuts[index], each, x[row], y[row], keys[row])
             for index, each in modes.items()
@@ -58,6 +56,42 @@ def peak_picks(
         sharp = shares[least < _WIDEST**-2].sum() < 1e-3
         found.append(_draw(modes, shares, row, keys[row : row + 1], pairs, 1 + effort / 4) if sharp else None)
     return found
+
+
+def _confirmed_modes(
+    kernels: Kernels,
+    priors: tuple[WaveletPrior, ...],
+    weights: np.ndarray,
+    prompts: tuple[np.ndarray, np.ndarray],
+    keys: np.ndarray,
+    effort: int,
+) -> list[dict[int, Modes] | None]:
+    """Search again, from other examples, until the best mode has been reached twice."""
+    (x, y), pending = prompts, list(range(len(keys)))
+    searches: list[list[dict[int, Modes]]] = [[] for _ in keys]
+    for attempt in range(_SEARCHES):
+        level, own_keys = effort + attempt // 2, derive(keys[pending], -10 - attempt)
+        # Shuffled by their values, so that the first examples are a fair sample in whatever order they came.
+        orders = [
+            prompt_keys(x[row, :, None], y[row, :, None], key).argsort()
+            for row, key in zip(pending, own_keys, strict=True)
+        ]
+        seen = min(pilot_length(priors, level), y.shape[1])
+        first = np.array(pending)[:, None], np.array([order[:seen] for order in orders])
+        starts = _pilot(kernels, priors, weights, x[first], y[first], own_keys, level)
+        for row, order, frames in zip(pending, orders, starts, strict=True):
+            searches[row].append(
+                find_modes(priors, weights, frames, x[row, order], y[row, order], seen, 8 << level)
+            )
+        pending = [row for row in pending if not _agree(searches[row], weights)]
+        if not pending:
+            break
+    return [None if row in pending else united(each) for row, each in enumerate(searches)]
+
+
+def _agree(searches: list[dict[int, Modes]], weights: np.ndarray) -> bool:
+    best = sorted(best_log_mass(modes, weights) for modes in searches)
+    return len(best) > 1 and best[-1] - best[-2] < 2
 
 
 def _pilot(

@@ -79,8 +79,7 @@ def given_frames(
     mean, variance = np.empty((2, *points.shape[:2]))
     step = kernels.job_values // (len(frames) * (values_per_query(cut, y.shape[1]) + draws))
     for part in slices(points.shape[1], max(step, 256)):
-        features, offset, rest = regression.predictive(slice(None), put(project(points[:, part], frames)))
-        values = features @ coefficients + offset
+        values, rest = regression.values(put(project(points[:, part], frames)), coefficients)
         centre = values @ shares
         values -= centre
         mean[:, part], variance[:, part] = get(centre[..., 0]), get((values**2 @ shares)[..., 0] + rest)

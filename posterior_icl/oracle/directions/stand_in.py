@@ -86,7 +86,8 @@ def stand_in(priors: tuple[WaveletPrior, ...], n: int, extra_variance: float, fa
     rests = np.maximum(found.variances[:, None] - explained, 0)
     signals = (n * np.diagonal(found.covariances, axis1=1, axis2=2) / (noises[:, None] + rests)).max(axis=0)
     count = 1 + np.flatnonzero(np.append(True, signals[1:] > faintest))[-1]
-    count = min(count | 1, len(signals) - 1 + len(signals) % 2)
+    # Well past n features, the examples cannot tell the rest from noise.
+    count = min(count | 1, 2 * n + 3, len(signals) - 1 + len(signals) % 2)
 
     variances = noises + rests[:, count - 1]
     covariances = found.covariances[:, :count, :count] + (1e-4 * variances / max(n, 1))[
