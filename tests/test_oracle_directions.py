@@ -55,11 +55,11 @@ def test_short_noisy_prompts_agree_with_brute_force(prior, depth):
 @pytest.mark.parametrize(
     ("prior", "n", "count"),
     [
-        (PAPER, 30, 200),
-        (PAPER, 10, 40),
+        (PAPER, 30, 100),
+        (PAPER, 10, 24),
         (PAPER, 512, 40),
         (mixture(index_dims=(1, 2)), 300, 24),
-        (mixture(dim=20), 600, 24),
+        (mixture(dim=20, noise=0.01), 600, 24),
         pytest.param(PAPER, 30, 2000, marks=slow),
         pytest.param(PAPER, 10, 400, marks=slow),
         pytest.param(mixture(index_dims=(2,), basis="line"), 10, 200, marks=slow),

@@ -94,7 +94,9 @@ class IndexSampler:
             parts = [each.renumbered(rows) for each in found if each is not None]
             blunt = rows[[each is None for each in found]]
         # Later efforts have larger clouds, so fewer prompts go together.
-        for some in (blunt[part] for part in slices(len(blunt), self.kernels.job_values >> (13 + effort))):
+        for some in (
+            blunt[part] for part in slices(len(blunt), self.kernels.job_values >> (13 + 2 * effort))
+        ):
             prompts = self.x[some], self.y[some]
             picks, source_ess[some] = annealed_picks(*model, prompts, keys[some], effort, each_replicate)
             parts.append(picks.renumbered(some))

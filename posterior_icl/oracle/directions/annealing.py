@@ -62,26 +62,32 @@ class Search:
         return by_component, Weights.from_log(by_component + self.log_shares, axis=1).log_total
 
     def anneal(self, ladder: list[StandIn], runs: int, particles: int, moves: int) -> Cloud:
-        xp, prompts, count = self.kernels.xp, len(self.y), runs * particles
-        frames = FrameMixture.uniform(self.kernels, self.y, self.dim).draw(
-            next(self._keys), self.index_dim, count
-        )
-        log_target = xp.zeros_like(frames[:, 0, 0])
-        log_evidence, scale = log_target[:, :runs], 0.5 + log_target[:, 0]
-        starts = particles * xp.arange(runs, device=frames.device)[:, None]
+        uniform = FrameMixture.uniform(self.kernels, self.y, self.dim)
+        frames = uniform.draw(next(self._keys), self.index_dim, runs * particles)
+        log_weights = log_target = self.kernels.xp.zeros_like(frames[:, 0, 0])
+        scale = 0.5 + log_target[:, 0]
         for model in ladder:
             updated = self._evaluate(model, frames)[1]
-            weights = Weights.from_log(xp.reshape(updated - log_target, (prompts, runs, particles)))
-            log_evidence = log_evidence + weights.log_total - math.log(particles)
-            chosen = weights.resample(self.kernels.uniforms(next(self._keys), runs), particles) + starts
-            frames, log_target = (
-                pick(xp, each, xp.reshape(chosen, (prompts, count))) for each in (frames, updated)
+            cloud = self.resample(
+                Cloud(frames, log_weights + updated - log_target, updated[:, None]), runs, particles
             )
-            frames, log_target, scale = self._move(model, frames, log_target, scale, moves)
-        log_weights = xp.reshape(
-            log_evidence[..., None] + 0 * xp.reshape(log_target, (prompts, runs, -1)), (prompts, count)
-        )
+            log_weights = cloud.log_weights
+            frames, log_target, scale = self._move(
+                model, cloud.frames, cloud.by_component[:, 0], scale, moves
+            )
         return Cloud(frames, log_weights, self._evaluate(ladder[-1], frames)[0])
+
+    def resample(self, cloud: Cloud, runs: int, particles: int) -> Cloud:
+        """So many equally weighted particles from each run, which keeps its mean weight."""
+        xp, (prompts, count) = self.kernels.xp, cloud.log_weights.shape
+        weights = Weights.from_log(cloud.log_weights.reshape(prompts, runs, -1))
+        chosen = weights.resample(self.kernels.uniforms(next(self._keys), runs), particles)
+        log_weights = weights.log_total[..., None] - math.log(count // runs) + 0 * chosen
+        chosen = (chosen + xp.arange(0, count, count // runs, device=chosen.device)[:, None]).reshape(
+            prompts, -1
+        )
+        frames, by_component = (pick(xp, each, chosen) for each in (cloud.frames, cloud.by_component))
+        return Cloud(frames, log_weights.reshape(prompts, -1), by_component)
 
     def _move(
         self, model: StandIn, frames: Array, log_target: Array, scale: Array, moves: int
@@ -120,9 +126,9 @@ class Search:
 
     def importance_sample(self, model: StandIn, cloud: Cloud, count: int) -> Cloud:
         """Independent draws from a mixture fitted to the cloud, so that no error carries over from it."""
-        uniform = self.kernels.uniforms(next(self._keys), 1)[:, 0]
-        chosen = Weights.from_log(cloud.log_weights).resample(uniform, min(cloud.frames.shape[-1], 2048))
-        mixture = FrameMixture.fit(self.kernels, pick(self.kernels.xp, cloud.frames, chosen))
+        mixture = FrameMixture.fit(
+            self.kernels, self.resample(cloud, 1, min(cloud.frames.shape[-1], 2048)).frames
+        )
         frames = mixture.draw(next(self._keys), self.index_dim, count)
         by_component, log_target = self._evaluate(model, frames)
         return Cloud(frames, log_target - mixture.log_density(frames), by_component)

@@ -1,6 +1,7 @@
 """Picks from annealing on the whole prompt: right for any posterior, and cheap while n is small."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
@@ -16,6 +17,7 @@ from .frames import pick
 from .picks import Picks, padded
 
 _FAINTEST = 0.15  # signal-to-noise ratio of the stand-in's last feature
+_MAX_SAMPLE, _LEAST_SAMPLE_ESS = 2**17, 50
 _MAX_FITTED_FREEDOM = 8  # with more angles than this, a fitted mixture seldom covers the posterior
 
 
@@ -90,7 +92,28 @@ def _explore(search: Search, effort: int, wanted: int) -> Cloud:
         pilot = search.anneal(ladder, 1, 256 * 2**effort, 2 + 2 * effort)
         return search.importance_sample(ladder[-1], pilot, 256 * math.ceil(wanted * (1 + effort) / 32))
     # Slow mixing, more than a lack of particles, is what makes the populations disagree.
+    ladder = search.ladder(_FAINTEST, 1.5 + effort / 4)
     particles = 16 * max(2**effort // 2, math.ceil(wanted / 512))
-    return search.anneal(
-        search.ladder(_FAINTEST, 1.5 + effort / 4), REPLICATES, particles, round(12 * 1.5**effort)
+    populations = search.anneal(ladder, REPLICATES, particles, round(12 * 1.5**effort))
+    softened = replace(populations, log_weights=populations.log_weights / 2)
+    sample = search.importance_sample(ladder[-1], softened, min(512 * particles, _MAX_SAMPLE))
+    return _steadier(search, populations, sample)
+
+
+def _steadier(search: Search, populations: Cloud, sample: Cloud) -> Cloud:
+    """Where a mode appears abruptly, populations weigh it erratically, and a sample around it does better.
+
+    The sample is refused if it has less evidence, since it may then have left modes out.
+    """
+    xp, thinned = (
+        search.kernels.xp,
+        search.resample(sample, REPLICATES, populations.frames.shape[-1] // REPLICATES),
+    )
+    own, rival = (Weights.from_log(each.log_weights) for each in (thinned, populations))
+    error = (REPLICATES * (rival.ess / populations.frames.shape[-1])) ** -0.5
+    better = (own.ess > rival.ess) & (own.log_total > rival.log_total - error)
+    better &= Weights.from_log(sample.log_weights).ess > _LEAST_SAMPLE_ESS
+    pairs = zip(vars(thinned).values(), vars(populations).values(), strict=True)
+    return Cloud(
+        *(xp.where(better.reshape((-1,) + (1,) * (one.ndim - 1)), one, other) for one, other in pairs)
     )

@@ -20,7 +20,7 @@ from .modes import Modes, best_log_mass, find_modes, starting_frames, united
 from .picks import Picks, given_frames, padded
 
 _SEARCHES = 6
-_WIDEST = 0.1  # radians of standard deviation; past it a peak is no longer near a Gaussian
+_WIDEST = 0.2  # root mean square angle; a wider peak is seldom alone or near a Gaussian
 
 
 def pilot_length(priors: tuple[WaveletPrior, ...], effort: int) -> int:
@@ -50,10 +50,8 @@ def peak_picks(
             for index, each in modes.items()
         ]
         shares = Weights.from_log(np.concatenate(log_masses)).normalised
-        least = np.concatenate(
-            [np.linalg.eigvalsh(each.precision).min(1, initial=np.inf) for each in modes.values()]
-        )
-        sharp = shares[least < _WIDEST**-2].sum() < 1e-3
+        variances = [np.linalg.inv(each.precision).trace(axis1=1, axis2=2) for each in modes.values()]
+        sharp = shares[np.concatenate(variances) > _WIDEST**2].sum() < 1e-3
         found.append(_draw(modes, shares, row, keys[row : row + 1], pairs, 1 + effort / 4) if sharp else None)
     return found
 
