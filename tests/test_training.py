@@ -13,9 +13,10 @@ import pytest
 import torch
 from click.testing import CliRunner
 
-from posterior_icl import Besov, Mixture, MultiIndex
+from posterior_icl import Besov, Mixture, MultiIndex, PosteriorMean
 from posterior_icl.commands.train import train as train_command
 from posterior_icl.transformer import RECIPES, Architecture, Recipe, load_transformer, train, transformer_for
+from posterior_icl.transformer.batches import training_batches
 from posterior_icl.transformer.checkpoints import Checkpoint
 from posterior_icl.transformer.networks import initial_weights
 from posterior_icl.transformer.processes import Processes
@@ -212,6 +213,19 @@ def test_the_risk_against_t_collects_one_study_and_no_other(tmp_path):
     assert tmp_path / "risk_against_prompts.png" in before
     assert "holds another run" in command(tmp_path, "--prompts", "4", "64", "--seed=1").output
     assert contents(tmp_path) == before
+
+
+def test_a_run_can_start_from_the_weights_of_another(tmp_path, finished):
+    train(PRIOR, tmp_path / "next", replace(TINY, steps=1, learning_rate=1e-7, start_from=finished), **QUICK)
+    assert 0 < (weights(tmp_path / "next") - weights(finished)).abs().max() < 1e-5
+    assert "this run needs" in command(tmp_path / "wider", "--start-from", str(finished), "--width=16").output
+
+
+def test_oracle_targets_are_the_posterior_means():
+    batch = training_batches(PRIOR, replace(TINY, targets="oracle"), range(6))[0]
+    n = batch.lengths[0]
+    expected = PosteriorMean(PRIOR).posterior(batch.points[0, :n], batch.y[0, :n], batch.points[0, n:])
+    assert ((batch.targets[0, n:] - expected.mean) / expected.std).abs().max() < 0.3
 
 
 def test_a_prior_without_shipped_weights_is_trained_once(tmp_path, monkeypatch):

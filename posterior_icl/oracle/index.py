@@ -17,7 +17,7 @@ from .regression import ordinary_residual
 from .weights import Weights
 
 _FIRST_PICKS = 1.28  # times 1 / tolerance²
-_LAST_PEAK_EFFORT = 2  # before annealing takes over, on prompts that are short enough for it
+_LAST_PEAK_EFFORT = 4  # before annealing takes over, on prompts that are short enough for it
 _MAX_ANNEALED_N = 4096
 _MAX_WORK = 2**33  # values handled for one prompt in a round: some minutes
 _MANY_TERMS = 128  # past this, a few draws from an unrefined proposal no longer give a frame's evidence
@@ -88,8 +88,8 @@ class IndexSampler:
         parts, blunt, source_ess = [], rows, np.full(len(self.keys), np.inf)
         is_long = self.n > 2 * pilot_length(self.priors, 0)
         if is_long and (effort <= _LAST_PEAK_EFFORT or self.n > _MAX_ANNEALED_N):
-            # Mirrored pairs around a peak need half as many frames.
-            prompts, pairs = (self.x[rows], self.y[rows]), math.ceil(each_replicate / 4)
+            # Mirrored pairs around a peak mostly need half as many frames.
+            prompts, pairs = (self.x[rows], self.y[rows]), math.ceil(each_replicate / (2 if effort else 4))
             found = peak_picks(*model, self.cuts, prompts, keys[rows], effort, pairs)
             parts = [each.renumbered(rows) for each in found if each is not None]
             blunt = rows[[each is None for each in found]]

@@ -133,18 +133,19 @@ class Recipe:
 RECIPES = {
     "small": Recipe(),
     "besov": Recipe(
-        Architecture(layers=4, heads=4, width=64, hidden=128, frequencies=16),
-        steps=26_000,
-        learning_rate=3e-3,
+        Architecture(layers=6, heads=4, width=64, hidden=128, frequencies=16),
+        steps=20_000,
+        batch=512,
+        learning_rate=2e-3,
     ),
     "single-index": Recipe(
-        Architecture(layers=8, heads=4, width=64, hidden=128),
+        Architecture(layers=12, heads=4, width=128, hidden=256),
         lengths=(30, 30),
         queries=34,
-        steps=30_400,
+        steps=12_000,
+        batch=1024,
+        learning_rate=1.5e-3,
         warmup=0.025,
-        batch=32,
-        learning_rate=3e-3,
     ),
     # Section 5 and Appendix I.
     "paper": Recipe(

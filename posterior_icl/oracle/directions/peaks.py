@@ -52,7 +52,7 @@ def peak_picks(
         shares = Weights.from_log(np.concatenate(log_masses)).normalised
         variances = [np.linalg.inv(each.precision).trace(axis1=1, axis2=2) for each in modes.values()]
         sharp = shares[np.concatenate(variances) > _WIDEST**2].sum() < 1e-3
-        found.append(_draw(modes, shares, row, keys[row : row + 1], pairs, 1 + effort / 4) if sharp else None)
+        found.append(_draw(modes, shares, row, keys[row : row + 1], pairs, effort) if sharp else None)
     return found
 
 
@@ -68,7 +68,7 @@ def _confirmed_modes(
     (x, y), pending = prompts, list(range(len(keys)))
     searches: list[list[dict[int, Modes]]] = [[] for _ in keys]
     for attempt in range(_SEARCHES):
-        level, own_keys = effort + attempt // 2, derive(keys[pending], -10 - attempt)
+        level, own_keys = min(effort, 1) + attempt // 2, derive(keys[pending], -10 - attempt)
         # Shuffled by their values, so that the first examples are a fair sample in whatever order they came.
         orders = [
             prompt_keys(x[row, :, None], y[row, :, None], key).argsort()
@@ -124,7 +124,7 @@ def _log_masses(
 
 
 def _draw(
-    modes: dict[int, Modes], shares: np.ndarray, row: int, key: np.ndarray, pairs: int, width: float
+    modes: dict[int, Modes], shares: np.ndarray, row: int, key: np.ndarray, pairs: int, effort: int
 ) -> Picks:
     """Student's t around each mode. A draw counts only where its own mode is the nearest, so none twice."""
     chances = np.broadcast_to(shares, (REPLICATES, len(shares)))
@@ -144,7 +144,7 @@ def _draw(
         gaussians = normals(derive(derive(key, -2), own), freedom + degrees)
         standard = gaussians[:, :freedom] / np.sqrt((gaussians[:, freedom:] ** 2).mean(axis=1, keepdims=True))
         standard = np.stack([standard, -standard], axis=1).reshape(len(mode), freedom)
-        roots = np.linalg.cholesky(each.precision).mT / width
+        roots = np.linalg.cholesky(each.precision).mT / (1 + min(effort, 2) / (2 * freedom + 1))
         angles = (np.linalg.inv(roots)[mode] @ standard[..., None])[..., 0]
         log_density = (
             gammaln((degrees + freedom) / 2)
