@@ -54,19 +54,18 @@ def against_blackjax():
 
 
 def torch_lemma_9(tables, directions, x, y, x_query, noise):
-    """A table of values for each draw [M, cells + 1], interpolated; one prompt at a time suits the cache."""
+    """A table of values for each draw [M, cells + 1], interpolated, in blocks that stay in the cache."""
 
-    def values(points):
-        at = (directions @ points.T).add_(1).mul_(CELLS / 2)
+    def values(block, points):
+        at = (directions[block] @ points.flatten(0, 1).T).add_(1).mul_(CELLS / 2)
         cell = at.long().clamp_(max=CELLS - 1)
-        return torch.lerp(tables.gather(1, cell), tables[:, 1:].gather(1, cell), at.sub_(cell))
+        below = tables[block].gather(1, cell)
+        return below.lerp_(tables[block, 1:].gather(1, cell), at.frac_()).unflatten(1, points.shape[:2])
 
-    means = []
-    for examples, responses, queries in zip(x, y, x_query, strict=True):
-        log_weights = values(examples).sub_(responses).square_().sum(1) * (-0.5 / noise**2)
-        weights = (log_weights - log_weights.max()).clamp_(min=-60).softmax(0)
-        means.append(weights @ values(queries))
-    return torch.stack(means).numpy()
+    blocks = [slice(start, start + 32) for start in range(0, len(tables), 32)]
+    errors = torch.cat([values(block, x).sub_(y).square_().sum(2) for block in blocks])
+    weights = ((errors.amin(0) - errors) * (0.5 / noise**2)).clamp_(min=-60).softmax(0)
+    return sum((values(block, x_query) * weights[block, :, None]).sum(0) for block in blocks).numpy()
 
 
 def against_torch(noise):

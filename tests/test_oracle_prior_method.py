@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from support import DEFAULT, assert_agrees, engines, prompts, rms
 
-from posterior_icl import Besov, CollapseWarning, ConvergenceError, Mixture, PosteriorMean
+from posterior_icl import Besov, CollapseWarning, ConvergenceError, Mixture, MultiIndex, PosteriorMean
 
 PRIORS = {
     "two-noises": Mixture([Besov(2, noise=0.3), Besov(4, noise=0.6, basis="line")], weights=[1, 2]),
@@ -16,6 +16,7 @@ PRIORS = {
     "long-filter": Besov(3, wavelet="db13", noise=0.5),
     "square": Besov(2, dim=2, noise=0.5),
     "cube": Besov(3, dim=3, noise=1.0),
+    "indices": Mixture([MultiIndex(2, noise=0.3, basis="line"), MultiIndex(3, index_dim=2, noise=0.5)]),
 }
 
 
@@ -35,6 +36,16 @@ def test_it_equals_the_formula_on_the_same_draws(name, count, engine):
                 getattr(posterior, field)[row], expected[field], rtol=1e-10, atol=1e-10
             )
         np.testing.assert_allclose(posterior.std[row], expected["std"], atol=3e-7)
+
+
+@pytest.mark.filterwarnings("ignore::posterior_icl.CollapseWarning")
+@pytest.mark.parametrize(("alpha", "noise", "n"), [(2, 0.01, 30), (1, 0.1, 5), (3, 0.5, 40)])
+def test_screening_single_index_draws_drops_none_that_count(alpha, noise, n):
+    prior = MultiIndex(alpha, noise=noise, basis="line")
+    tasks, functions = prior.sample(128, n, 2), prior.functions(1000, n=8)
+    oracle = PosteriorMean(prior, "prior", draws=functions)
+    one_by_one = [oracle(*prompts(tasks, row)) for row in range(0, 128, 8)]
+    np.testing.assert_allclose(oracle(*prompts(tasks))[::8], one_by_one, atol=1e-12)
 
 
 def test_its_own_draws_agree_with_brute_force():

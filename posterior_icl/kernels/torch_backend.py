@@ -35,6 +35,9 @@ class TorchKernels:
     def get(self, array: Tensor) -> np.ndarray:
         return array.cpu().numpy()
 
+    def job_count(self) -> int:
+        return 1
+
     def map_jobs(self, function: Callable[[Any], Any], jobs: Sequence[Any]) -> list[Any]:
         with serial_blas():
             return [function(job) for job in jobs]

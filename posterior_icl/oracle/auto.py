@@ -73,10 +73,14 @@ class AutoMethod:
                     groups[cuts].append(row)
                     solved_with[row] = cuts
             before = misfit.copy()
+            # The search for directions is worth a thread even for one prompt.
+            share = -(-len(pending) // kernels.job_count()) if self.has_directions else count
             jobs = [
                 (cuts, np.array(rows[part]))
                 for cuts, rows in groups.items()
-                for part in slices(len(rows), kernels.job_values // self._values_per_prompt(cuts, n, queries))
+                for part in slices(
+                    len(rows), min(share, kernels.job_values // self._values_per_prompt(cuts, n, queries))
+                )
             ]
             kernels.map_jobs(solve, jobs)
             pending = np.flatnonzero(misfit > before)

@@ -14,7 +14,7 @@ import numpy as np
 
 from ..errors import LimitError
 from ..kernels.numba_backend import most_crowded
-from ..priors import WaveletPrior
+from ..priors import MultiIndex, WaveletPrior
 from ..priors.series import Series
 
 MAX_TERMS = 6000  # drawn for one prompt; the cost grows as the cube
@@ -77,13 +77,22 @@ def choose_cut(
     `crowding` is how much denser than uniform the design gets. `misfit` is the residual variance over
     what the model expects: data outside the prior's support pull that much harder on the fine levels.
     """
-    settings = component.series, component.noise, component.extra_levels
+    # With directions, every frame pays for the terms again, so there are none to spare.
+    spare = 0 if isinstance(component, MultiIndex) else _CHEAP_TERMS // 2
+    settings = component.series, component.noise, component.extra_levels, spare
     return _choose_cut(*settings, n, tolerance, crowding, misfit)
 
 
 @lru_cache(maxsize=4096)
 def _choose_cut(
-    series: Series, noise: float, extra: int, n: int, tolerance: float, crowding: float, misfit: float
+    series: Series,
+    noise: float,
+    extra: int,
+    spare: int,
+    n: int,
+    tolerance: float,
+    crowding: float,
+    misfit: float,
 ) -> Cut:
     if n * (series.scale / noise) ** 2 > MAX_PRECISION:
         raise LimitError(f"n (scale / noise)² is past {MAX_PRECISION:g}, the most that float64 resolves")
@@ -112,7 +121,7 @@ def _choose_cut(
         return next(fitting, needed) + extra
 
     white = _least_depth(series, unseen_anywhere)
-    if _term_count(series, white + 1) <= _CHEAP_TERMS / 2:
+    if _term_count(series, white + 1) <= spare:
         white += 1  # nearly free, and it takes the bias far below the Monte Carlo error
     white_terms = _term_count(series, white + extra)
     if n <= MAX_CORRELATED_N and white_terms > max(_CHEAP_TERMS, min(1.5 * n, MAX_TERMS)):

@@ -21,6 +21,7 @@ _LAST_PEAK_EFFORT = 4  # before annealing takes over, on prompts that are short 
 _MAX_ANNEALED_N = 4096
 _MAX_WORK = 2**33  # values handled for one prompt in a round: some minutes
 _MANY_TERMS = 128  # past this, a few draws from an unrefined proposal no longer give a frame's evidence
+_REFINE_FROM = 1.05, 0.9  # at the first two efforts
 _JOBS_AT_ONCE = 64
 
 
@@ -115,10 +116,10 @@ class IndexSampler:
         picks, effort = job
         cut, rows = self.cuts[picks.component[0]], picks.prompt
         keys = derive(derive(self.keys[rows], -1 - effort), picks.position)
-        goal = 2.0**-effort if effort or len(cut.drawn) > _MANY_TERMS else math.inf
+        refine_from = _REFINE_FROM[effort] if effort < 2 and len(cut.drawn) <= _MANY_TERMS else 0.0
         prompts = self.x[rows], self.y[rows], self.points[rows]
         return given_frames(
-            self.kernels, cut, picks.frames, prompts, keys, _coefficient_draws(cut, effort), goal
+            self.kernels, cut, picks.frames, prompts, keys, _coefficient_draws(cut, effort), refine_from
         )
 
     def _record_ess(self, rows: np.ndarray, picks: Picks, log_weights: np.ndarray, cap: np.ndarray) -> None:

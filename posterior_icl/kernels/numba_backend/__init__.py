@@ -3,6 +3,7 @@
 import numpy as np
 
 from ...threads import map_threads as map_jobs
+from ...threads import thread_count as job_count
 from .design import gram, most_crowded, series_values, translate_values
 from .evidence import direction_evidence
 from .projected import weigh_projected
@@ -18,6 +19,7 @@ __all__ = [
     "get",
     "gram",
     "invert_upper",
+    "job_count",
     "job_values",
     "locate",
     "map_jobs",

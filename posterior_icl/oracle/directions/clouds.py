@@ -89,7 +89,7 @@ def _explore(search: Search, effort: int, wanted: int) -> Cloud:
     """First one small population that only shapes an importance sampler; then a population a replicate."""
     if effort < 2 and search.freedom <= _MAX_FITTED_FREEDOM:
         ladder = search.ladder(_FAINTEST)
-        pilot = search.anneal(ladder, 1, 256 * 2**effort, 2 + 2 * effort)
+        pilot = search.anneal(ladder, 1, 256, 2 + 2 * effort)
         return search.importance_sample(ladder[-1], pilot, 256 * math.ceil(wanted * (1 + effort) / 32))
     # Slow mixing, more than a lack of particles, is what makes the populations disagree.
     ladder = search.ladder(_FAINTEST, 1.5 + effort / 4)

@@ -119,7 +119,7 @@ def _log_masses(
 ) -> np.ndarray:
     """Laplace's approximation under the true prior, which may rule out what its Gaussian stand-in allows."""
     prompt = x[None], y[None], x[None, :0]
-    at_peaks = [given_frames(kernels, cut, frame[None], prompt, key[None], 64, 0.2) for frame in modes.frames]
+    at_peaks = [given_frames(kernels, cut, frame[None], prompt, key[None], 64, 0.0) for frame in modes.frames]
     return np.concatenate([each.log_evidence for each in at_peaks]) + modes.log_share
 
 

@@ -62,15 +62,19 @@ def given_frames(
     prompts: tuple[np.ndarray, np.ndarray, np.ndarray],
     keys: np.ndarray,
     draws: int,
-    mismatch_goal: float,
+    refine_from: float,
 ) -> GivenFrames:
-    """Each frame makes its prompt (x, y, points) a Besov regression, sampled here with a few draws."""
+    """Each frame makes its prompt (x, y, points) a Besov regression, sampled here with a few draws.
+
+    A proposal is refined if some coefficient lies `refine_from` of the way to the end of its range.
+    """
     put, get, (x, y, points) = kernels.put, kernels.get, prompts
-    frames, rows = frames[..., : cut.series.basis.dim], put(np.arange(len(frames)))
+    frames = frames[..., : cut.series.basis.dim]
     (regression,) = regressions(kernels, [cut], put(project(x, frames)), put(y))
     proposal = Proposal(regression)
-    if mismatch_goal < math.inf:
-        proposal.refine(rows, mismatch_goal, 40)
+    reach = kernels.xp.max(abs(proposal.mean - proposal.middle) * 2 / proposal.width, axis=1)
+    if (reach >= refine_from).any():
+        proposal.refine(put(np.arange(len(frames)))[reach >= refine_from], 0.5, 40)
     log_likelihood, squares = proposal.log_likelihood(slice(None))
     offsets, log_weights = sweep(proposal, slice(None), put(keys), 1, draws)
     weights, coefficients = Weights.from_log(log_weights[:, 0]), proposal.mean[..., None] + offsets[:, :, 0]
