@@ -39,7 +39,7 @@ def against_blackjax():
     tasks = PRIOR.sample(256, 30, 8)
     fresh = best_time(lambda: PosteriorMean(PRIOR)(tasks.x, tasks.y, tasks.x_query), repeats=1)[0] / 256
     print(
-        f"BlackJAX: {peer['seconds_per_prompt']:.2f} s a prompt, (error/std)² {peer['error_over_variance']:.4f}"
+        "BlackJAX: {seconds_per_prompt:.2f} s a prompt, (error/std)² {error_over_variance:.4f}".format(**peer)
     )
     print(f"auto: {seconds * 1e3:.1f} ms on the same prompts, (error/std)² {error:.4f}")
     return [
@@ -81,10 +81,8 @@ def against_torch(noise):
     ]
     peer, expected = best_time(lambda: torch_lemma_9(*arrays, noise), repeats=2)
     seconds, answer = best_time(lambda: PosteriorMean(prior, "prior", draws=functions)(*prompts))
-    pairs = DRAWS * tasks.y.size
-    print(
-        f"torch at noise {noise}: {pairs / peer:.2e} pairs/s; median difference {np.median(np.abs(answer - expected)):.0e}"
-    )
+    pairs, difference = DRAWS * tasks.y.size, np.median(np.abs(answer - expected))
+    print(f"torch at noise {noise}: {pairs / peer:.2e} pairs/s; median difference {difference:.0e}")
     return f"prior at noise {noise}: {pairs / seconds:.2e} pairs/s, times torch", peer / seconds, 8
 
 

@@ -31,7 +31,10 @@ def test_reference_answers(case, tolerance, engine):
     limit = 0.015 if tolerance == 0.1 else {"Besov": 0.001, "MultiIndex": 0.002}[case["family"]]
     assert rms([(answer.mean - case["mean"]) / case["std"] for answer in answers]) ** 2 <= limit
     assert rms([answer.std / case["std"] - 1 for answer in answers]) < tolerance + 0.01
-    assert rms([answer.component_probs - case["component_probs"] for answer in answers]) < tolerance / 2
+    # With directions, the reference's own error is as large as the finer tolerance.
+    own_error = rms(np.divide(case["mc_error"], case["std"])) if case["family"] == "MultiIndex" else 0
+    gaps = [answer.component_probs - case["component_probs"] for answer in answers]
+    assert rms(gaps) < np.hypot(tolerance / 2, own_error)
 
 
 @pytest.mark.parametrize(

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from ..priors import Prior
 
 # Section 5 of the paper. The tasks bring each standard error under 5% of its risk.
-_PAPER: dict[str, Any] = {"lengths": (30,), "shifts": ((0.0, 1.0),), "tasks": 2500}
+_PAPER: dict[str, Any] = {"lengths": (30,), "shifts": ((0.0, 1.0),), "tasks": 1500}
 
 
 @click.command(cls=Command)

@@ -1,5 +1,6 @@
 """What the oracle believes: about one prompt, and about the smoothness."""
 
+import copy
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +15,7 @@ from .style import PALETTE, look, panels, shared_legend, title
 
 _LENGTHS = (2, 4, 8, 16, 32, 64, 128, 256, 512)
 _PROMPTS = 32
+_TOLERANCE = 0.3  # the spread between prompts is far larger
 
 
 def draw_prompt(lineup: Lineup, n: int, stem: Path) -> None:
@@ -46,13 +48,15 @@ def draw_prompt(lineup: Lineup, n: int, stem: Path) -> None:
 def draw_component_probs(lineup: Lineup, stem: Path) -> None:
     """The posterior probability of each α as a prompt grows, averaged over prompts of each true β."""
     components = lineup.settings.prior.components
+    oracle = copy.copy(lineup.oracle)
+    oracle.tolerance = _TOLERANCE
     colours = seaborn.color_palette("viridis", len(components))
     with panels(stem, 1, len(components), (6.9 / max(len(components), 2), 2.0), sharey=True) as axes:
         for index, (panel, truth) in enumerate(zip(axes, components, strict=True)):
             tasks = truth.sample(_PROMPTS, _LENGTHS[-1], 0, (lineup.settings.seed, index))
             probs = np.array(
                 [
-                    lineup.oracle.posterior(tasks.x[:, :n], tasks.y[:, :n], tasks.x_query).component_probs
+                    oracle.posterior(tasks.x[:, :n], tasks.y[:, :n], tasks.x_query).component_probs
                     for n in _LENGTHS
                 ]
             )

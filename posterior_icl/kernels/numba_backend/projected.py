@@ -33,16 +33,10 @@ def weigh_projected(
     middles = (np.arange(steps >> level) + 0.5) / (steps >> level) * (len(table) - 1)
     shapes = table[middles.astype(int)]
     x_across, y_across = (np.ascontiguousarray(np.moveaxis(each, 0, -1), np.float32) for each in (x, y))
-    scratch = (
-        np.empty(WIDTH),
-        np.empty(steps, np.float32),
-        *np.empty((2, len(y)), np.float32),
-        np.empty(len(y), np.uint32),
-    )
+    by_prompt = *np.empty((2, len(y)), np.float32), np.empty(len(y), np.uint32)
+    scratch = np.empty(WIDTH), np.empty(steps, np.float32), *by_prompt
     # The screen is as strict as the best likelihoods so far, which rise fastest at the start.
-    edges = sorted(
-        {0, len(coefficients), *(round(1.3**k) for k in range(int(math.log(len(coefficients), 1.3))))}
-    )
+    edges = np.unique([0, *np.geomspace(1, len(coefficients), 24).round()]).astype(int)
     for part in itertools.starmap(slice, itertools.pairwise(edges)):
         hopeful = np.full((part.stop - part.start, len(y)), not tabulates)
         if tabulates:
