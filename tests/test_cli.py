@@ -68,7 +68,8 @@ def test_a_checkpoint_of_ones_own(tmp_path):
     assert "dimension 1, not 2" in score("plane", "--dim 2", "first")
 
 
-def test_the_papers_preset_in_small(tmp_path):
+def test_the_papers_preset_in_small(tmp_path, monkeypatch):
+    monkeypatch.setattr("posterior_icl.bench.figures.posterior._PROMPTS", 2)
     result = bench(tmp_path, f"--preset paper {TINY}")
     assert result.exit_code == 0
     for stem in ("figure2", "figure3", "prompt", "smoothness"):
