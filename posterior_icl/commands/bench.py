@@ -12,7 +12,7 @@ from .options import Command, prior_options
 if TYPE_CHECKING:
     from ..priors import Prior
 
-# Section 5 of the paper. The tasks bring each standard error under 5% of its risk.
+# Section 5 of the paper, with as many tasks as two cores score in ten minutes.
 _PAPER: dict[str, Any] = {"lengths": (30,), "shifts": ((0.0, 1.0),), "tasks": 1500}
 
 
