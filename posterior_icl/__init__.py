@@ -9,9 +9,10 @@ if TYPE_CHECKING:
     from .bench import evaluate
     from .errors import CollapseWarning, ConvergenceError, LimitError
     from .oracle import Posterior, PosteriorMean
-    from .priors import Besov, Mixture, MultiIndex
+    from .priors import Barron, Besov, Mixture, MultiIndex
 
 __all__ = [
+    "Barron",
     "Besov",
     "CollapseWarning",
     "ConvergenceError",
@@ -28,7 +29,7 @@ _HOMES = {
     "bench": ["evaluate"],
     "errors": ["CollapseWarning", "ConvergenceError", "LimitError"],
     "oracle": ["Posterior", "PosteriorMean"],
-    "priors": ["Besov", "Mixture", "MultiIndex"],
+    "priors": ["Barron", "Besov", "Mixture", "MultiIndex"],
 }
 
 

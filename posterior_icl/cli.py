@@ -4,6 +4,7 @@ import click
 
 from . import __version__
 from .commands.bench import bench
+from .commands.construct import construct
 from .commands.train import train
 
 
@@ -14,4 +15,5 @@ def main() -> None:
 
 
 main.add_command(bench)
+main.add_command(construct)
 main.add_command(train)

@@ -5,7 +5,7 @@ import numpy as np
 from .checks import one_of, whole
 
 Seed = int | tuple[int, ...]
-STREAMS = ("tasks", "oracle", "training", "validation", "probes")
+STREAMS = ("tasks", "oracle", "training", "validation", "probes", "class")
 
 
 def generator(seed: Seed, stream: str) -> np.random.Generator:

@@ -45,7 +45,7 @@ def cases_of(prior: Prior, test: Tests) -> list[Case]:
     if any(each.domain != prior.domain for _, each in named):
         raise ValueError(f"every test distribution must have the prior's domain, {prior.domain}")
     components = [it for each in (prior, *(each for _, each in named)) for it in each.components]
-    show_index_dim = len({component.index_dim for component in components}) > 1
+    show_index_dim = len({it.index_dim for it in components if isinstance(it, WaveletPrior)}) > 1
     cases = []
     for name, each in named:
         beta, shift = _labels(each, prior, show_index_dim)
@@ -60,19 +60,26 @@ def cases_of(prior: Prior, test: Tests) -> list[Case]:
 def _labels(test: Prior, prior: Prior, show_index_dim: bool) -> tuple[str, str]:
     if len(test.components) > 1 and same_distribution(test, prior):
         return WHOLE_PRIOR, NO_SHIFT
-    betas = [f"{it.alpha:g}" + (f" r={it.index_dim}" if show_index_dim else "") for it in test.components]
+    betas = [_difficulty(component, show_index_dim) for component in test.components]
     changes = [change for component in test.components for change in _changes(component, prior)]
     if len(set(test.weights)) > 1:
         changes.append(_setting("weights", list(test.weights)))
     return "+".join(betas), " ".join(dict.fromkeys(changes)) or NO_SHIFT
 
 
-def _changes(component: WaveletPrior, prior: Prior) -> list[str]:
+def _difficulty(component: Prior, show_index_dim: bool) -> str:
+    if not isinstance(component, WaveletPrior):
+        return type(component).__name__
+    return f"{component.alpha:g}" + (f" r={component.index_dim}" if show_index_dim else "")
+
+
+def _changes(component: Prior, prior: Prior) -> list[str]:
     """The settings, other than its difficulty, that set a component apart from the nearest of the prior."""
     settings = component.describe()
-    difficulty = component.alpha, component.index_dim
-    peers = [it for it in prior.components if (it.alpha, it.index_dim) == difficulty] or prior.components
-    differences = [[key for key, value in it.describe().items() if settings[key] != value] for it in peers]
+    peers = [
+        it for it in prior.components if _difficulty(it, True) == _difficulty(component, True)
+    ] or prior.components
+    differences = [[key for key in settings if it.describe().get(key) != settings[key]] for it in peers]
     keys = min(([key for key in it if key not in ("alpha", "index_dim")] for it in differences), key=len)
     return [_setting(key, settings[key]) for key in keys]
 

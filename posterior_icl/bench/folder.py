@@ -55,7 +55,6 @@ class RunFolder:
             self.path.mkdir(parents=True, exist_ok=True)
             with atomic_path(self._record) as partial:
                 partial.write_text(json.dumps(record | _environment(), indent=2) + "\n", encoding="utf-8")
-        (self.path / "shards").mkdir(exist_ok=True)
 
     def score_once(self, shard: Shard, score: Callable[[Shard], Scores]) -> Scores:
         """The saved scores of a shard, which are computed and saved first if need be."""
@@ -63,6 +62,7 @@ class RunFolder:
         path = self.path / "shards" / f"{digest(cell.case.name)}-{cell.n}-{shard.position}.npz"
         if not path.exists():
             scores = score(shard)
+            path.parent.mkdir(exist_ok=True)
             with atomic_path(path) as partial:
                 np.savez(partial, format=FORMAT, predictors=list(scores), scores=list(scores.values()))
         try:

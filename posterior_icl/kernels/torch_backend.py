@@ -107,6 +107,9 @@ class TorchKernels:
     def locate(self, t: Tensor, table: Tensor, level: int) -> Tensor:
         return self.translate_values(t, table, level)
 
+    def as_located(self, features: Tensor) -> Tensor:
+        return features[:, :, None]
+
     def weigh(
         self, coefficients: Tensor, examples: Tensor, y: Tensor, queries: Tensor, noise: float, best: Tensor
     ) -> Tensor:

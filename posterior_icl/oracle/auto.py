@@ -1,6 +1,7 @@
 """`method="auto"`: equation (18) from proposals fitted to each prompt."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -9,15 +10,16 @@ import numpy as np
 from ..kernels import Kernels
 from ..kernels.counter import derive
 from ..kernels.numba_backend import prompt_keys
-from ..priors import MultiIndex, Prior
+from ..priors import MultiIndex, Prior, WaveletPrior
 from ..prompts import Prompts
 from ..streams import Seed, generator, keys
 from ..threads import slices
 from .cut import Cut, choose_cut, cuts_for
 from .estimate import Posterior
+from .finite import FiniteRegression
 from .index import IndexSampler
 from .linear import LinearSampler
-from .regression import ordinary_residual, regressions, values_per_prompt
+from .regression import Regression, ordinary_residual, regressions, values_per_prompt
 from .rounds import PROBES, Rounds
 
 
@@ -44,8 +46,13 @@ class AutoMethod:
     def has_directions(self) -> bool:
         return isinstance(self.prior.components[0], MultiIndex)
 
+    @cached_property
+    def series(self) -> list[int]:
+        """The components that need a cut."""
+        return [index for index in self.possible if isinstance(self.prior.components[index], WaveletPrior)]
+
     def check(self, n: int) -> None:
-        for index in self.possible:
+        for index in self.series:
             choose_cut(self.prior.components[index], n, self.tolerance)
 
     def __call__(self, kernels: Kernels, prompts: Prompts) -> Posterior:
@@ -66,9 +73,10 @@ class AutoMethod:
         pending = np.arange(count)
         while len(pending):
             x = prompts.x if len(pending) == count else prompts.x[pending]
-            options = (self._cuts(index, x, misfit[pending]) for index in self.possible)
+            options = [self._cuts(index, x, misfit[pending]) for index in self.series]
             groups = defaultdict(list)
-            for row, cuts in zip(pending.tolist(), zip(*options, strict=True), strict=True):
+            for position, row in enumerate(pending.tolist()):
+                cuts = tuple(each[position] for each in options)
                 if solved_with.get(row) != cuts:
                     groups[cuts].append(row)
                     solved_with[row] = cuts
@@ -99,7 +107,11 @@ class AutoMethod:
                 kernels, priors, weights[self.possible], cuts, (x, y, points), own_keys, self.tolerance
             )
             return Rounds(kernels, [sampler], [self.possible], weights)
-        models = regressions(kernels, list(cuts), kernels.put(x), kernels.put(y))
+        models: Sequence[Regression]
+        if self.series:
+            models = regressions(kernels, list(cuts), kernels.put(x), kernels.put(y))
+        else:
+            models = [FiniteRegression(kernels, self.prior.components[i], x, y) for i in self.possible]
         samplers = [
             LinearSampler(model, points, derive(own_keys, index), self.tolerance)
             for index, model in zip(self.possible, models, strict=True)
@@ -115,4 +127,6 @@ class AutoMethod:
     def _values_per_prompt(self, cuts: tuple[Cut, ...], n: int, queries: int) -> int:
         if self.has_directions:
             return IndexSampler.values_per_prompt(self.prior, n, PROBES + queries, self.tolerance)
+        if not self.series:
+            return max(each.size(0) * (each.size(0) + n + PROBES) for each in self.prior.components)
         return max(values_per_prompt(cut, n, PROBES) for cut in cuts)

@@ -1,4 +1,4 @@
-"""The sampler for a component that is linear in its coefficients: a Besov prior."""
+"""The sampler for a component that is linear in its coefficients: Besov or Barron."""
 
 import math
 
@@ -8,7 +8,7 @@ from ..kernels.counter import derive
 from ..threads import slices
 from .estimate import REPLICATES
 from .proposal import Proposal
-from .regression import Regression, values_per_query
+from .regression import Regression
 from .sweep import sweep
 from .weights import Weights
 
@@ -29,10 +29,10 @@ class LinearSampler:
         self.ceiling = self.kernels.get(self.proposal.evidence_ceiling(self.kernels.put(np.arange(prompts))))
         self.log_evidence = np.full((prompts, 1, REPLICATES), -np.inf)
         self.ess, self.squared_residual = np.ones((prompts, 1)), np.zeros((prompts, 1))
-        self.means = xp.zeros((prompts, terms, REPLICATES), dtype=xp.float64, device=regression.y.device)
+        self.means = xp.zeros((prompts, terms, REPLICATES), dtype=xp.float64, device=regression.gram.device)
         self.within = xp.empty_like(regression.gram)
         self.first_particles = 16 * math.ceil(1.6 / tolerance**2 / (16 * REPLICATES))
-        self.values_per_point = values_per_query(regression.cut, regression.y.shape[1])
+        self.values_per_point = regression.values_per_point
 
     def draws(self, effort: int) -> int:
         return REPLICATES * self.first_particles * 4**effort

@@ -84,7 +84,7 @@ class PosteriorMean:
     def _method(self) -> AutoMethod | PriorMethod:
         """Check the settings, which callers may have changed since the last call."""
         if not isinstance(self.prior, Prior):
-            raise ValueError(f"prior must be a Besov, MultiIndex or Mixture, not {self.prior!r}")
+            raise ValueError(f"prior must be a Besov, MultiIndex, Barron or Mixture, not {self.prior!r}")
         method, tolerance = (
             one_of("method", self.method, ("auto", "prior")),
             positive("tolerance", self.tolerance),

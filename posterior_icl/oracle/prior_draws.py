@@ -4,12 +4,13 @@ import math
 import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
 from ..errors import CollapseWarning
 from ..kernels import Array, Kernels
-from ..priors import Functions, MultiIndex, Prior
+from ..priors import Barron, Functions, MultiIndex, Prior
 from ..priors.functions import Draws
 from ..prompts import Prompts
 from ..streams import Seed, generator
@@ -66,18 +67,17 @@ class PriorMethod:
         put, components, (count, n) = kernels.put, self.prior.components, y.shape
         depths, queries, targets = self._depths(n), x_query.shape[1], put(y)
         points = put(x), put(x_query)
-        tables = [kernels.constant(each.series.basis.axis.table) for each in components]
         # Points that need no projection are looked up once for all the draws.
         located = [
-            None if isinstance(each, MultiIndex) else [kernels.locate(at, table, depth) for at in points]
-            for each, table, depth in zip(components, tables, depths, strict=True)
+            _locate(kernels, each, depth, x, x_query) for each, depth in zip(components, depths, strict=True)
         ]
 
         def weigh(index: int, draws: Draws, best: np.ndarray) -> Array:
             coefficients, noise, found = put(draws.coefficients), components[index].noise, located[index]
             if found is not None:
                 return kernels.weigh(coefficients, found[0], targets, found[1], noise, put(best))
-            functions = coefficients, put(np.asarray(draws.directions)), tables[index], draws.depth
+            table = kernels.constant(draws.basis.axis.table)
+            functions = coefficients, put(np.asarray(draws.directions)), table, draws.depth
             return kernels.weigh_projected(functions, points[0], targets, points[1], noise, put(best))
 
         scales = np.array([-n * math.log(math.sqrt(2 * math.pi) * each.noise) for each in components])
@@ -104,7 +104,7 @@ class PriorMethod:
     def _chunks(self, replicate: int, depths: list[int]) -> Iterator[tuple[int, Draws]]:
         """One replicate's share of the draws, a component and a bounded number at a time."""
         start, stop = (self.count * edge // REPLICATES for edge in (replicate, replicate + 1))
-        size = max(each.series.size(depth) for each, depth in zip(self.prior.components, depths, strict=True))
+        size = max(each.size(depth) for each, depth in zip(self.prior.components, depths, strict=True))
         step = max(16, min(_CHUNK_DRAWS, _CHUNK_VALUES // size))
         seed = self.seed if isinstance(self.seed, tuple) else (self.seed,)
         rng = generator((*seed, replicate), "oracle")
@@ -115,6 +115,15 @@ class PriorMethod:
             else:
                 functions = self.prior.draw_functions(rng, last - first, depths)
             yield from ((index, draws) for index, draws in enumerate(functions.groups) if len(draws))
+
+
+def _locate(kernels: Kernels, component: Any, depth: int, *points: np.ndarray) -> list[Any] | None:
+    if isinstance(component, MultiIndex):
+        return None
+    if isinstance(component, Barron):
+        return [kernels.as_located(kernels.put(component.features(at))) for at in points]
+    table = kernels.constant(component.series.basis.axis.table)
+    return [kernels.locate(kernels.put(at), table, depth) for at in points]
 
 
 def _merge(sums: np.ndarray, new: np.ndarray) -> None:

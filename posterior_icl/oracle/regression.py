@@ -17,25 +17,36 @@ _EXPANDED_UP_TO = 1e10  # whitened yᵀy below which expanding the squared resid
 
 
 class Regression(ABC):
-    """The log-likelihood of c is `log_scale` - (`energy` - 2 cᵀ`moment` + cᵀ`gram` c) / 2."""
+    """The log-likelihood of c is `log_scale` - half the squared residual, which is quadratic in c."""
 
     gram: Array  # [B, K, K]
     moment: Array  # [B, K]
-    energy: Array  # [B]
     log_scale: Array  # [B]
+    low: Array  # [K], the range of each coefficient
+    high: Array
+    kernels: Kernels
+    values_per_point: int  # that `predictive` holds
+
+    @abstractmethod
+    def squared_residual(self, rows: Array, coefficients: Array, slope: Array) -> Array:
+        """In units of the noise, at `coefficients` [b, K], where the log-likelihood has this slope."""
+
+    @abstractmethod
+    def predictive(self, rows: Array, points: Array) -> tuple[Array, Any, Any]:
+        """Given c, g at points [b, P, d] has mean `features` @ c + `offset`, and this `variance`."""
+
+
+class SeriesRegression(Regression):
+    energy: Array  # [B], the squared residual at c = 0
 
     def __init__(self, kernels: Kernels, cut: Cut, t: Array, y: Array) -> None:
         self.kernels, self.cut, self.t, self.y = kernels, cut, t, y
         self.amplitudes = kernels.put(cut.series.amplitudes(cut.depth)[cut.drawn])
         self.low, self.high = kernels.put(cut.series.ranges(cut.depth)[:, cut.drawn])
+        self.values_per_point = values_per_query(cut, y.shape[1])
 
     def squared_residual(self, rows: Array, coefficients: Array, slope: Array) -> Array:
-        """In units of the noise, at `coefficients` [b, K], where the log-likelihood has this slope."""
         return self.energy[rows] - (coefficients * (self.moment[rows] + slope)).sum(-1)
-
-    @abstractmethod
-    def predictive(self, rows: Array, points: Array) -> tuple[Array, Any, Any]:
-        """Given c, g at points [b, P, d] has mean `features` @ c + `offset`, and this `variance`."""
 
     def values(self, points: Array, coefficients: Array) -> tuple[Array, Any]:
         """The mean of g [B, P, M] for each of the coefficients [B, K, M], and the variance around it."""
@@ -46,7 +57,7 @@ class Regression(ABC):
         return values.functions(self.cut.depth, self.cut.drawn) * self.amplitudes
 
 
-class WhiteTail(Regression):
+class WhiteTail(SeriesRegression):
     def __init__(self, kernels: Kernels, cut: Cut, t: Array, y: Array, gram: Array, moment: Array) -> None:
         super().__init__(kernels, cut, t, y)
         self.variance = cut.noise**2 + cut.tail_variance
@@ -81,7 +92,7 @@ class WhiteTail(Regression):
         return functions.combinations(cut.depth, cut.drawn, scaled), cut.tail_variance
 
 
-class GaussianTail(Regression):
+class GaussianTail(SeriesRegression):
     def __init__(self, kernels: Kernels, cut: Cut, t: Array, y: Array) -> None:
         super().__init__(kernels, cut, t, y)
         xp, examples = kernels.xp, self._at(t)
@@ -132,9 +143,9 @@ def _same_point(left: Array, right: Array) -> Array:
     return (left * right).sum(-1)[..., None]
 
 
-def regressions(kernels: Kernels, cuts: list[Cut], t: Array, y: Array) -> list[Regression]:
+def regressions(kernels: Kernels, cuts: list[Cut], t: Array, y: Array) -> list[SeriesRegression]:
     """One for each cut. Those with white tails on one basis share a single pass over the examples."""
-    built: dict[Cut, Regression] = {}
+    built: dict[Cut, SeriesRegression] = {}
     sharing = defaultdict(list)
     for cut in cuts:
         if cut.tail_depth is None:

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from .barron import Barron
 from .base import Prior, Tasks
 from .besov import Besov, MultiIndex, WaveletPrior
 from .functions import Functions
@@ -9,6 +10,7 @@ from .inputs import RecordedInputs
 from .mixture import Mixture
 
 __all__ = [
+    "Barron",
     "Besov",
     "Functions",
     "Mixture",
@@ -26,8 +28,9 @@ def from_description(description: dict[str, Any]) -> Prior:
     family = fields.pop("family", None)
     if family == "Mixture":
         return Mixture([from_description(each) for each in fields["components"]], fields["weights"])
-    if family not in ("Besov", "MultiIndex"):
+    families: dict[str, Any] = {each.__name__: each for each in (Barron, Besov, MultiIndex)}
+    if family not in families:
         raise ValueError(f"unknown family of priors {family!r}")
     if fields.get("inputs") is not None:
         fields["inputs"] = RecordedInputs(fields["inputs"])
-    return (Besov if family == "Besov" else MultiIndex)(**fields)
+    return families[family](**fields)

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -12,9 +12,6 @@ from ..streams import Seed, generator, keys
 from ..threads import map_threads, slices
 from .functions import Functions
 from .inputs import Domain, draw_inputs
-
-if TYPE_CHECKING:
-    from .besov import WaveletPrior
 
 MAX_VALUES = 2**31  # float64 values that one call may return
 TASK_SHARE = 2e-3  # of the posterior variance, that the cut may remove from a task
@@ -31,14 +28,14 @@ class Tasks:
 
 
 class Prior(ABC):
-    """A finite mixture of wavelet priors; a single one is the mixture of itself."""
+    """A finite mixture of `Component`s; a single one is the mixture of itself."""
 
     dim: int
     inputs: Any
 
     @property
     @abstractmethod
-    def components(self) -> tuple["WaveletPrior", ...]: ...
+    def components(self) -> tuple[Any, ...]: ...
 
     @property
     @abstractmethod
@@ -61,7 +58,7 @@ class Prior(ABC):
     @property
     def bound(self) -> float:
         """An upper bound on |g| over the support."""
-        return max(component.series.bound for component in self.components)
+        return max(component.bound for component in self.components)
 
     def draw_inputs(self, rng: np.random.Generator, count: int) -> np.ndarray:
         return draw_inputs(self.inputs, self.domain, rng, count)
@@ -90,7 +87,7 @@ class Prior(ABC):
         jobs = []
         for index, each in enumerate(self.components):
             rows = np.flatnonzero(component == index)
-            values = each.series.size(depths[index]) + n + queries
+            values = each.size(depths[index]) + n + queries
             jobs += [(index, rows[part]) for part in slices(len(rows), _CHUNK_VALUES // values)]
         map_threads(fill, jobs)
         deviations = np.array([each.noise for each in self.components])[component]
@@ -104,7 +101,7 @@ class Prior(ABC):
 
     def draw_functions(self, rng: np.random.Generator, count: int, depths: list[int]) -> Functions:
         pairs = list(zip(self.components, depths, strict=True))
-        _check_size(count * max(each.series.size(depth) for each, depth in pairs))
+        _check_size(count * max(each.size(depth) for each, depth in pairs))
         component, function_keys = self._pick(rng, count), keys(rng, count)
         groups = [
             each.draw(function_keys[component == index], depth) for index, (each, depth) in enumerate(pairs)

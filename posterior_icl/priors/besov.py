@@ -1,7 +1,7 @@
 """The two wavelet priors of Ma, Wang and Samworth (arXiv:2510.23254)."""
 
 import math
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -13,28 +13,27 @@ from ..kernels.counter import derive
 from ..kernels.numba_backend import normals
 from ..threads import slices
 from ..wavelets import BASES, tensor_basis, vanishing_moments
-from .base import Prior
+from .component import Component
 from .functions import Draws
-from .inputs import Ball, Cube, fingerprint
+from .inputs import Ball, Cube
 from .series import Series
 
 MAX_BESOV_DIM, MAX_AMBIENT_DIM, MAX_INDEX_DIM = 3, 20, 2
 _CACHED_VALUES = 2**17  # coefficients synthesised at once, to stay in the processor's cache
 
 
-class WaveletPrior(Prior):
+class WaveletPrior(Component):
     """g(x) is a random wavelet series of `index_dim` coordinates, observed with Gaussian noise."""
 
     alpha: float
     index_dim: int
-    noise: float
     scale: float
     basis: str
     wavelet: str
     coarse_range: tuple[float, float]
     extra_levels: int
 
-    def __post_init__(self) -> None:
+    def _checked_settings(self) -> dict[str, Any]:
         checked: dict[str, Any] = {
             name: positive(name, getattr(self, name)) for name in ("alpha", "noise", "scale")
         }
@@ -43,23 +42,14 @@ class WaveletPrior(Prior):
         checked["coarse_range"] = _interval(self.coarse_range)
         one_of("basis", self.basis, BASES)
         vanishing_moments(self.wavelet)
-        vars(self).update(checked)
-        self._check_dimensions()
-        vars(self)["_fingerprint"] = fingerprint(self.inputs, self.domain)
+        self._check_dimensions(checked["dim"])
+        return checked
 
-    def _check_dimensions(self) -> None:
+    def _check_dimensions(self, dim: int) -> None:
         raise NotImplementedError
 
     def _directions(self, keys: np.ndarray) -> np.ndarray | None:
         return None
-
-    @property
-    def components(self) -> tuple["WaveletPrior", ...]:
-        return (self,)
-
-    @property
-    def weights(self) -> tuple[float, ...]:
-        return (1.0,)
 
     @property
     def series(self) -> Series:
@@ -67,13 +57,14 @@ class WaveletPrior(Prior):
             tensor_basis(self.basis, self.wavelet, self.index_dim), self.alpha, self.scale, self.coarse_range
         )
 
-    def describe(self) -> dict[str, Any]:
-        settings = {field.name: getattr(self, field.name) for field in fields(self)}  # type: ignore[arg-type]
-        settings.update(coarse_range=list(self.coarse_range), inputs=vars(self)["_fingerprint"])
-        return {"family": type(self).__name__, **settings}
+    @property
+    def bound(self) -> float:
+        return self.series.bound
+
+    def size(self, depth: int) -> int:
+        return self.series.size(depth)
 
     def depth_for(self, n: int, share: float) -> int:
-        """Where drawn functions are cut for prompts of length n."""
         depth = self.series.depth_for(n, self.noise, share) + self.extra_levels
         self.series.size(depth)
         return depth
@@ -113,10 +104,10 @@ class Besov(WaveletPrior):
     def domain(self) -> Cube:
         return Cube(self.dim)
 
-    def _check_dimensions(self) -> None:
-        if self.dim > MAX_BESOV_DIM:
+    def _check_dimensions(self, dim: int) -> None:
+        if dim > MAX_BESOV_DIM:
             raise LimitError(
-                f"Besov takes dim from 1 to {MAX_BESOV_DIM}, not {self.dim}: each level has 2^dim times the "
+                f"Besov takes dim from 1 to {MAX_BESOV_DIM}, not {dim}: each level has 2^dim times the "
                 f"terms of the last. MultiIndex takes dim up to {MAX_AMBIENT_DIM}"
             )
 
@@ -140,14 +131,12 @@ class MultiIndex(WaveletPrior):
     def domain(self) -> Ball:
         return Ball(self.dim)
 
-    def _check_dimensions(self) -> None:
+    def _check_dimensions(self, dim: int) -> None:
         vars(self)["index_dim"] = whole("index_dim", self.index_dim, 1)
-        if self.dim > MAX_AMBIENT_DIM:
-            raise LimitError(f"MultiIndex takes dim from 1 to {MAX_AMBIENT_DIM}, not {self.dim}")
-        if self.index_dim > min(self.dim, MAX_INDEX_DIM):
-            raise LimitError(
-                f"index_dim must be from 1 to {min(self.dim, MAX_INDEX_DIM)}, not {self.index_dim}"
-            )
+        if dim > MAX_AMBIENT_DIM:
+            raise LimitError(f"MultiIndex takes dim from 1 to {MAX_AMBIENT_DIM}, not {dim}")
+        if self.index_dim > min(dim, MAX_INDEX_DIM):
+            raise LimitError(f"index_dim must be from 1 to {min(dim, MAX_INDEX_DIM)}, not {self.index_dim}")
 
     def _directions(self, keys: np.ndarray) -> np.ndarray:
         entries = normals(derive(keys, -1), self.dim * self.index_dim)

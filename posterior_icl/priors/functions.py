@@ -46,7 +46,7 @@ class Functions:
 
     prior: "Prior"
     component: np.ndarray  # [M]
-    groups: tuple[Draws, ...]  # by component, each in the order of `component`
+    groups: tuple[Any, ...]  # by component, each in the order of `component`
 
     def __len__(self) -> int:
         return len(self.component)

@@ -41,10 +41,12 @@ class Mixture(Prior):
                 "the components of a Mixture must share their domain, dim and inputs: "
                 "the posterior's weights assume one distribution of X"
             )
+        if len({isinstance(each, WaveletPrior) for each in self._components}) > 1:
+            raise ValueError("a Mixture holds either wavelet priors or Barron priors, not both")
         self.dim, self.inputs = self._components[0].dim, self._components[0].inputs
 
     @property
-    def components(self) -> tuple[WaveletPrior, ...]:
+    def components(self) -> tuple[Any, ...]:
         return self._components
 
     @property

@@ -9,9 +9,10 @@ from .evidence import direction_evidence
 from .projected import weigh_projected
 from .random import normals, prompt_keys, uniforms
 from .triangular import cholesky, draw_block, invert_upper, solve
-from .weighing import locate, weigh
+from .weighing import as_located, locate, weigh
 
 __all__ = [
+    "as_located",
     "cholesky",
     "constant",
     "direction_evidence",

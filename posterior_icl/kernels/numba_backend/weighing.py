@@ -24,6 +24,11 @@ def locate(t: np.ndarray, table: np.ndarray, level: int) -> tuple[np.ndarray, np
     return corners, values
 
 
+def as_located(features: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Dense features [B, P, K] in the form of `locate`: one axis, with every function non-zero."""
+    return np.zeros(features.shape[:2], dtype=np.int64), features[:, :, None]
+
+
 @kernel
 def _locate(t: np.ndarray, table: np.ndarray, cells: int, corners: np.ndarray, values: np.ndarray) -> None:
     width, dim = table.shape[1], t.shape[1]
@@ -80,11 +85,13 @@ def _tiles(coefficients: np.ndarray) -> np.ndarray:
 
 @inlined
 def _along_axis(tile: np.ndarray, row: int, values: np.ndarray, at: int, width: int) -> Any:
-    # The width is odd. Two sums halve the chain of dependent additions.
+    # Two sums halve the chain of dependent additions.
     even, odd = values[np.uint64(at)] * load(tile, row * WIDTH), spread(0.0)
-    for tap in range(1, width, 2):
+    for tap in range(1, width - 1, 2):
         odd += values[np.uint64(at + tap)] * load(tile, (row + tap) * WIDTH)
         even += values[np.uint64(at + tap + 1)] * load(tile, (row + tap + 1) * WIDTH)
+    if width % 2 == 0:
+        odd += values[np.uint64(at + width - 1)] * load(tile, (row + width - 1) * WIDTH)
     return even + odd
 
 

@@ -1,0 +1,35 @@
+"""A prompt under a prior with finitely many features, where nothing has to be cut."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from ..kernels import Array, Kernels
+from ..priors import Barron
+from ..threads import slices
+from .regression import Regression
+
+
+class FiniteRegression(Regression):
+    def __init__(self, kernels: Kernels, prior: Barron, x: np.ndarray, y: np.ndarray) -> None:
+        self.kernels, self.prior, self.x, self.y = kernels, prior, x, kernels.put(y)
+        self.values_per_point = terms = prior.size(0)
+        self.low, self.high = kernels.put(np.repeat([[-1.0], [1.0]], terms, axis=1))
+        self._parts = slices(y.shape[1], max(512, kernels.job_values // (len(y) * terms)))
+        self.gram, self.moment = (kernels.put(np.zeros((len(y), *(terms,) * axes))) for axes in (2, 1))
+        for part in self._parts:
+            features = kernels.put(prior.features(x[:, part]) / prior.noise)
+            self.gram += features.mT @ features
+            self.moment += (self.y[:, None, part] @ features)[:, 0] / prior.noise
+        self.log_scale = kernels.put(np.full(len(y), -y.shape[1] * math.log(math.tau**0.5 * prior.noise)))
+
+    def squared_residual(self, rows: Array, coefficients: Array, slope: Array) -> Array:
+        squares, x, y = 0 * coefficients[:, 0], self.x[self.kernels.get(rows)], self.y[rows]
+        for part in self._parts:
+            fitted = (self.kernels.put(self.prior.features(x[:, part])) @ coefficients[..., None])[..., 0]
+            squares += ((y[:, part] - fitted) ** 2).sum(-1) / self.prior.noise**2
+        return squares
+
+    def predictive(self, rows: Array, points: Array) -> tuple[Array, Any, Any]:
+        return self.kernels.put(self.prior.features(self.kernels.get(points))), 0.0, 0.0

@@ -1,0 +1,57 @@
+"""The algorithm that the transformer of Li et al. (arXiv:2506.05200) runs: a Lasso on ramp features."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from posterior_icl.checks import positive, whole
+from posterior_icl.priors import Barron
+from posterior_icl.prompts import read_prompts
+from posterior_icl.streams import generator
+from posterior_icl.transformer.constructions.base import check_size
+
+_STEEPNESS = 2.0
+
+
+class RampLasso:
+    """`steps` of proximal gradient, from zero, on mean((y - φᵀρ)²) + `penalty` ‖ρ‖₁. It is a predictor.
+
+    The `features` ramps are drawn once for the class, as in Barron's proof: across a frequency ω chosen
+    in proportion to ‖ω‖, at a uniform place. φ holds a constant and the ramps, each within ±1/2.
+    """
+
+    def __init__(
+        self, prior: Barron, features: int = 32, steps: int = 200, penalty: float = 1e-3, seed: int = 0
+    ) -> None:
+        if not isinstance(prior, Barron):
+            raise ValueError(f"the features are drawn for a Barron prior, not for {prior!r}")
+        self.prior, self.steps, self.penalty = prior, whole("steps", steps), positive("penalty", penalty)
+        features, rng = whole("features", features, 1), generator((seed, 1), "class")
+        check_size(features, features)
+        norms = np.linalg.norm(prior.frequencies, axis=1)
+        chosen = rng.choice(prior.waves, features, p=norms / norms.sum())
+        self.slopes = _STEEPNESS * prior.frequencies[chosen] / norms[chosen, None]
+        self.intercepts = _STEEPNESS * rng.uniform(-1, 1, features)
+        # ‖φ‖² bounds the curvature on every prompt, so one step size serves them all.
+        self.step_size = 1 / (2 * (1 + features / 4))
+
+    def features(self, x: np.ndarray) -> np.ndarray:
+        ramps = np.clip(x @ self.slopes.T + self.intercepts, -0.5, 0.5)
+        return np.concatenate([np.ones((*x.shape[:-1], 1)), ramps], axis=-1)
+
+    def coefficients(self, x: np.ndarray, y: np.ndarray) -> np.ndarray:
+        """ρ [B, features + 1], for x [B, N, d] and y [B, N]."""
+        features, rate = self.features(x), 2 * self.step_size / max(y.shape[1], 1)
+        gram, moment = rate * (features.mT @ features), rate * (features.mT @ y[..., None])
+        coefficients, threshold = np.zeros_like(moment), self.step_size * self.penalty
+        for _ in range(self.steps):
+            coefficients += moment - gram @ coefficients
+            coefficients -= coefficients.clip(-threshold, threshold)
+        return coefficients[..., 0]
+
+    def __call__(self, x: Any, y: Any, x_query: Any) -> Any:
+        prompts = read_prompts(x, y, x_query, self.prior.dim)
+        coefficients = self.coefficients(prompts.x, prompts.y)
+        return prompts.restore((self.features(prompts.x_query) @ coefficients[..., None])[..., 0])

@@ -1,0 +1,82 @@
+"""The proof of Theorem 2 of Ma, Wang and Samworth, with its exact maps for feed-forward layers."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from posterior_icl.priors import Functions
+from posterior_icl.transformer.constructions.base import Construction, check_size
+from posterior_icl.transformer.definitions import Attention
+from posterior_icl.transformer.sequences import input_matrix
+
+
+class Lemma9Transformer(Construction):
+    """Read ∘ `layers` on the input matrix (5), built from `functions` = `prior.functions(M)`."""
+
+    def __init__(self, functions: Functions, width: int) -> None:
+        super().__init__(functions.prior)
+        if not len(functions):
+            raise ValueError("the construction needs at least one function")
+        check_size(width, width)
+        self.width = self.widest = width
+        self.offset = self.prior.bound + 1  # the proof takes log g, so g has to be positive
+
+    def answer(self, points: Tensor, y: Tensor) -> Tensor:
+        tokens: Tensor = self.layers(input_matrix(points, y, None, self.width))
+        return tokens[:, -1:, self.prior.dim]
+
+
+class ExactMapTransformer(Lemma9Transformer):
+    """Lemma 9's ratio for every n, from one layer of uniform attention with d_model = 4M + 1."""
+
+    def __init__(self, functions: Functions) -> None:
+        count, dim = len(functions), functions.prior.dim
+        super().__init__(functions, 4 * count + 1)
+        if count < dim:
+            raise ValueError(f"the proof needs at least dim = {dim} functions, not {count}")
+        attention = Attention(self.width, 1).double().requires_grad_(False)
+        attention.value[0].diagonal(2 * count)[: 2 * count] = 1
+        attention.value[0, -1, -1] = 1
+        self.layers = nn.Sequential(_Logarithms(functions, self.offset), attention, _Ratio(dim, self.offset))
+
+
+class _Logarithms(nn.Module):
+    """f1 on the examples, which is each log-likelihood twice, and f2 on the query, which is each log g."""
+
+    def __init__(self, functions: Functions, offset: float) -> None:
+        super().__init__()
+        self.functions, self.offset = functions, offset
+        self.noises = np.array([each.noise for each in functions.prior.components])[functions.component]
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        dim, is_query = self.functions.prior.dim, tokens[..., -1:]
+        values = self.functions(tokens[..., :dim].flatten(0, 1)).T.unflatten(0, tokens.shape[:2])
+        noises = tokens.new_tensor(self.noises)
+        log_density = (
+            -0.5 * ((tokens[..., dim, None] - values) / noises) ** 2 - (math.tau**0.5 * noises).log()
+        )
+        denominators = log_density * (1 - is_query)
+        numerators = denominators + (values + self.offset).log() * is_query
+        return torch.cat([numerators, denominators, 0 * values, 0 * values, is_query], dim=2)
+
+
+class _Ratio(nn.Module):
+    """f3 on the query, as a difference of two log-sum-exps so that nothing underflows."""
+
+    def __init__(self, dim: int, offset: float) -> None:
+        super().__init__()
+        self.dim, self.offset = dim, offset
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        log_values, _, _, denominators = tokens[:, -1, :-1].chunk(4, dim=1)
+        top, share = denominators.amax(1, keepdim=True), tokens[:, -1, -1:] - 1  # share = 1 / (n + 1)
+        log_weights = (denominators - top) / share
+        # The numerators' columns hold these same sums, but log-likelihoods of 1e6 have rounded log g there.
+        above, below = (log_weights + log_values).logsumexp(1), log_weights.logsumexp(1)
+        tokens = tokens.clone()
+        tokens[:, -1, self.dim] = (above - below).exp() - self.offset
+        return tokens
