@@ -63,9 +63,9 @@ def test_short_noisy_prompts_agree_with_brute_force(prior, depth):
         pytest.param(PAPER, 30, 2000, marks=slow),
         pytest.param(PAPER, 10, 400, marks=slow),
         pytest.param(mixture(index_dims=(2,), basis="line"), 10, 200, marks=slow),
-        pytest.param(mixture(index_dims=(2,), basis="line"), 30, 200, marks=slow),
+        pytest.param(mixture(index_dims=(2,)), 256, 200, marks=slow),
         pytest.param(mixture(dim=20, basis="line"), 10, 200, marks=slow),
-        pytest.param(mixture(dim=20, basis="line"), 30, 200, marks=slow),
+        pytest.param(mixture(dim=20, basis="line", noise=0.01), 512, 200, marks=slow),
     ],
 )
 def test_risk_equals_the_mean_posterior_variance(prior, n, count):

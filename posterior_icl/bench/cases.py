@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
-from ..priors import Prior, WaveletPrior
+from ..priors import Prior, WaveletPrior, same_distribution
 
 Tests = Prior | Iterable[Prior] | Mapping[str, Prior] | None
 
@@ -18,18 +18,6 @@ class Case:
     beta: str
     shift: str
     prior: Prior
-
-
-def same_distribution(first: Prior, second: Prior) -> bool:
-    """Like `==`, but blind to the order of components, and to mixtures of just one."""
-    return _shares(first) == _shares(second)
-
-
-def _shares(prior: Prior) -> dict[WaveletPrior, float]:
-    shares: dict[WaveletPrior, float] = {}
-    for component, weight in zip(prior.components, prior.weights, strict=True):
-        shares[component] = shares.get(component, 0) + weight
-    return {component: round(share, 12) for component, share in shares.items() if share}
 
 
 def cases_of(prior: Prior, test: Tests) -> list[Case]:

@@ -7,8 +7,8 @@ import pandas as pd
 from tqdm.auto import tqdm
 
 from ..oracle import PosteriorMean
-from ..priors import Prior
-from .cases import Tests, cases_of, same_distribution
+from ..priors import Prior, same_distribution
+from .cases import Tests, cases_of
 from .scoring import ORACLE, Cell, Predictor, Scores, Shard
 from .summary import risk_table, samples_of
 

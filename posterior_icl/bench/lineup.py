@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from ..oracle import PosteriorMean
-from ..priors import MultiIndex
+from ..priors import MultiIndex, same_distribution
 from .baselines import KernelSmoother, PolynomialSeries, ProjectionPursuit
-from .cases import Case, same_distribution
+from .cases import Case
 from .plan import Settings
 from .scoring import ORACLE, ORACLE_MU, TRANSFORMER, Cell, Predictor
 

@@ -3,7 +3,7 @@
 from typing import Any
 
 from .barron import Barron
-from .base import Prior, Tasks
+from .base import Prior, Tasks, same_distribution
 from .besov import Besov, MultiIndex, WaveletPrior
 from .functions import Functions
 from .inputs import RecordedInputs
@@ -19,6 +19,7 @@ __all__ = [
     "Tasks",
     "WaveletPrior",
     "from_description",
+    "same_distribution",
 ]
 
 

@@ -112,6 +112,18 @@ class Prior(ABC):
         return rng.choice(len(self.weights), count, p=self.weights)
 
 
+def same_distribution(first: Prior, second: Prior) -> bool:
+    """Like `==`, but blind to the order of components, and to mixtures of just one."""
+    return _shares(first) == _shares(second)
+
+
+def _shares(prior: Prior) -> dict[Prior, float]:
+    shares: dict[Prior, float] = {}
+    for component, weight in zip(prior.components, prior.weights, strict=True):
+        shares[component] = shares.get(component, 0) + weight
+    return {component: round(share, 12) for component, share in shares.items() if share}
+
+
 def _check_size(values: int) -> None:
     if values > MAX_VALUES:
         raise LimitError(

@@ -5,14 +5,13 @@ from __future__ import annotations
 import hashlib
 import json
 import os
-from collections import Counter
 from pathlib import Path
 
 import filelock
 import platformdirs
 import torch
 
-from posterior_icl.priors import Prior
+from posterior_icl.priors import Prior, same_distribution
 from posterior_icl.transformer.checkpoints import FORMAT_VERSION, MODEL_FILE, Checkpoint
 from posterior_icl.transformer.predictor import TransformerPredictor, load_transformer
 from posterior_icl.transformer.recipe import RECIPES, Recipe
@@ -32,7 +31,7 @@ def transformer_for(
     if recipe is None:
         for path in sorted(SHIPPED.glob("*.safetensors")):
             checkpoint = Checkpoint.load(path)
-            if _shares(checkpoint.prior) == _shares(prior):
+            if same_distribution(checkpoint.prior, prior):
                 return TransformerPredictor(checkpoint.network(), prior, checkpoint.recipe.lengths, device)
         recipe = RECIPES["small"]
     folder = _cache_folder(prior, recipe)
@@ -44,14 +43,6 @@ def transformer_for(
                 prior, folder, recipe, device=device, oracle=False, validation_prompts=64, progress=progress
             )
     return load_transformer(folder, device)
-
-
-def _shares(prior: Prior) -> Counter[Prior]:
-    """The weight of each component, in whatever order a mixture lists them."""
-    shares: Counter[Prior] = Counter()
-    for component, weight in zip(prior.components, prior.weights, strict=True):
-        shares[component] += weight  # type: ignore[assignment]
-    return shares
 
 
 def _cache_folder(prior: Prior, recipe: Recipe) -> Path:
