@@ -7,6 +7,7 @@ from support import assert_agrees, assert_calibrated, engines, prompts
 
 from posterior_icl import Barron, Mixture, MultiIndex, PosteriorMean
 from posterior_icl.priors import from_description
+from posterior_icl.transformer import Recipe, load_transformer, train
 
 PRIOR = Mixture([Barron(waves=3, noise=0.5), Barron(waves=5, bandwidth=2, noise=0.7)], [1, 2])
 
@@ -37,6 +38,11 @@ def test_one_wave_attains_its_fourier_parameter():
     reached = np.abs(values[:, 400]).max() + np.abs(np.gradient(values, x, axis=1)).max()
     assert 0.97 * prior.fourier_parameter < reached < prior.fourier_parameter
     assert 0.97 * prior.bound < np.abs(values).max() <= prior.bound
+
+
+def test_a_transformer_trains_on_it(tmp_path):
+    train(PRIOR, tmp_path, Recipe(lengths=(4, 4), steps=2), validation_prompts=2, progress=False)
+    assert load_transformer(tmp_path).prior == PRIOR
 
 
 def test_settings_come_back_and_bad_ones_are_named():

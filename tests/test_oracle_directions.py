@@ -58,6 +58,7 @@ def test_short_noisy_prompts_agree_with_brute_force(prior, depth):
         (PAPER, 30, 100),
         (PAPER, 10, 24),
         (PAPER, 512, 40),
+        (mixture((4,), dim=3, noise=1e-4), 500, 16),
         (mixture(index_dims=(1, 2)), 300, 24),
         (mixture(dim=20, noise=0.01), 600, 24),
         pytest.param(PAPER, 30, 2000, marks=slow),

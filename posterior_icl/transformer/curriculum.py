@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from posterior_icl.priors import Mixture, MultiIndex, Prior
+from posterior_icl.priors import Mixture, MultiIndex, Prior, WaveletPrior
 from posterior_icl.transformer.recipe import Recipe
 
 
@@ -18,8 +18,12 @@ class Curriculum:
     def __init__(self, prior: Prior, recipe: Recipe) -> None:
         self._prior = prior
         components = [each for each, weight in zip(prior.components, prior.weights, strict=True) if weight]
-        alphas = sorted({each.alpha for each in components}, reverse=True)
         self._phases: list[tuple[float, list[Prior]]] = []
+        if not recipe.dimension_curriculum + recipe.smoothness_curriculum:
+            return
+        if not isinstance(components[0], WaveletPrior):
+            raise ValueError("the curricula need a Besov or multi-index prior; set both to 0")
+        alphas = sorted({each.alpha for each in components}, reverse=True)
         if recipe.dimension_curriculum:
             least = max(each.index_dim if isinstance(each, MultiIndex) else 1 for each in components)
             stages = [_restrict(prior, alphas[0], dim) for dim in range(least, prior.dim + 1)]

@@ -69,13 +69,13 @@ def given_frames(
     A proposal is refined if some coefficient lies `refine_from` of the way to the end of its range.
     """
     put, get, (x, y, points) = kernels.put, kernels.get, prompts
-    frames = frames[..., : cut.series.basis.dim]
+    frames, rows = frames[..., : cut.series.basis.dim], put(np.arange(len(frames)))
     (regression,) = regressions(kernels, [cut], put(project(x, frames)), put(y))
     proposal = Proposal(regression)
     reach = kernels.xp.max(abs(proposal.mean - proposal.middle) * 2 / proposal.width, axis=1)
     if (reach >= refine_from).any():
-        proposal.refine(put(np.arange(len(frames)))[reach >= refine_from], 0.5, 40)
-    log_likelihood, squares = proposal.log_likelihood(slice(None))
+        proposal.refine(rows[reach >= refine_from], 0.5, 40)
+    log_likelihood, squares = proposal.log_likelihood(rows)
     offsets, log_weights = sweep(proposal, slice(None), put(keys), 1, draws)
     weights, coefficients = Weights.from_log(log_weights[:, 0]), proposal.mean[..., None] + offsets[:, :, 0]
     shares = weights.normalised[..., None]
