@@ -4,6 +4,7 @@ import math
 import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,7 @@ from .weights import Weights
 COLLAPSED_BELOW = 10.0  # effective draws
 _SHARE = 1e-2  # of the posterior variance, that the cut may remove from a drawn function
 _CHUNK_DRAWS, _CHUNK_VALUES = 8192, 2**21
+_STAGES = 0, 1, 8  # where each begins, in parts of a replicate's draws
 _PROMPT_VALUES = 2**23
 
 
@@ -82,15 +84,20 @@ class PriorMethod:
 
         scales = np.array([-n * math.log(math.sqrt(2 * math.pi) * each.noise) for each in components])
 
-        def run(replicate: int) -> np.ndarray:
-            sums = np.zeros((len(components), count, 3 + 2 * queries))
-            sums[..., 0] = -1e300
-            for index, draws in self._chunks(replicate, depths):
-                best = (sums[..., 0] + scales[:, None]).max(axis=0) - scales[index]
-                _merge(sums[index], kernels.get(weigh(index, draws, best)))
-            return sums
+        by_replicate = np.zeros((REPLICATES, len(components), count, 3 + 2 * queries))
+        by_replicate[..., 0] = -1e300
 
-        sums = np.stack(kernels.map_jobs(run, range(REPLICATES))).transpose(2, 1, 0, 3)  # [B, C, R, ...]
+        def run(stage: int, floor: np.ndarray, replicate: int) -> None:
+            sums = by_replicate[replicate]
+            for index, draws in self._chunks(replicate, stage, depths):
+                best = np.maximum((sums[..., 0] + scales[:, None]).max(axis=0), floor) - scales[index]
+                _merge(sums[index], kernels.get(weigh(index, draws, best)))
+
+        # Between stages the replicates share their best likelihood, and so drop hopeless draws sooner.
+        for stage in range(len(_STAGES) - 1):
+            floor = (by_replicate[..., 0] + scales[:, None]).max(axis=(0, 1))
+            kernels.map_jobs(partial(run, stage, floor), range(REPLICATES))
+        sums = by_replicate.transpose(2, 1, 0, 3)  # [B, C, R, ...]
         totals = np.maximum(sums[..., 1:2], 1e-150)
         with np.errstate(divide="ignore"):
             log_mass = sums[..., 0] + np.log(sums[..., 1]) + scales[:, None] - math.log(self.count)
@@ -101,13 +108,14 @@ class PriorMethod:
             means, np.einsum("bcr,bcrp->bcp", shares, squares - means**2)
         )
 
-    def _chunks(self, replicate: int, depths: list[int]) -> Iterator[tuple[int, Draws]]:
+    def _chunks(self, replicate: int, stage: int, depths: list[int]) -> Iterator[tuple[int, Draws]]:
         """One replicate's share of the draws, a component and a bounded number at a time."""
         start, stop = (self.count * edge // REPLICATES for edge in (replicate, replicate + 1))
+        start, stop = (start + (stop - start) * share // _STAGES[-1] for share in _STAGES[stage : stage + 2])
         size = max(each.size(depth) for each, depth in zip(self.prior.components, depths, strict=True))
         step = max(16, min(_CHUNK_DRAWS, _CHUNK_VALUES // size))
         seed = self.seed if isinstance(self.seed, tuple) else (self.seed,)
-        rng = generator((*seed, replicate), "oracle")
+        rng = generator((*seed, replicate, stage), "oracle")
         for first in range(start, stop, step):
             last = min(first + step, stop)
             if isinstance(self.draws, Functions):

@@ -17,7 +17,7 @@ from .taps import Layout, layout_of, series_value
 from .weighing import NEGLIGIBLE, raise_reference
 
 _LEAST_STEPS = 512
-_TOGETHER = 10  # examples; after them few prompts are left for a function
+_TOGETHER = 7  # examples; after them few prompts are left for a function
 
 
 def weigh_projected(
@@ -32,11 +32,14 @@ def weigh_projected(
     tabulates = directions.shape[2] == 1 and y.size >= steps
     middles = (np.arange(steps >> level) + 0.5) / (steps >> level) * (len(table) - 1)
     shapes = table[middles.astype(int)]
-    x_across, y_across = (np.ascontiguousarray(np.moveaxis(each, 0, -1), np.float32) for each in (x, y))
+    # The most extreme responses rule out the most functions, so they come first.
+    order = np.arange(len(y))[:, None], np.argsort(-np.abs(y * y.shape[1] - y.sum(axis=1, keepdims=True)))
+    x_across, y_across = (np.ascontiguousarray(np.moveaxis(it[order], 0, -1), np.float32) for it in (x, y))
     by_prompt = *np.empty((2, len(y)), np.float32), np.empty(len(y), np.uint32)
     scratch = np.empty(WIDTH), np.empty(steps, np.float32), *by_prompt
     # The screen is as strict as the best likelihoods so far, which rise fastest at the start.
-    edges = np.unique([0, *np.geomspace(1, len(coefficients), 24).round()]).astype(int)
+    rounds = 12 if best.min(initial=0) < -1e100 else 1
+    edges = np.unique([0, *np.geomspace(len(coefficients), 1, rounds).round()]).astype(int)
     for part in itertools.starmap(slice, itertools.pairwise(edges)):
         hopeful = np.full((part.stop - part.start, len(y)), not tabulates)
         if tabulates:
