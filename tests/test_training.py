@@ -133,7 +133,8 @@ def test_workers_change_nothing_and_no_global_state_is_touched(tmp_path, finishe
     assert torch.equal(weights(tmp_path), weights(finished))
 
 
-def test_a_killed_run_resumes_to_the_same_weights(tmp_path):
+def test_a_killed_run_resumes_to_the_same_weights(tmp_path, monkeypatch):
+    monkeypatch.setenv("OMP_NUM_THREADS", str(torch.get_num_threads()))  # sums depend on the threads
     flags = ["--steps=120", "--report-every=1"]
     arguments = [*TINY_FLAGS, *QUICK_FLAGS, *flags, "--out", tmp_path / "killed"]
     with subprocess.Popen([sys.executable, *PROGRAM, *arguments]) as process:
