@@ -9,18 +9,33 @@ if TYPE_CHECKING:
     from .bench import evaluate
     from .errors import CollapseWarning, ConvergenceError, LimitError
     from .oracle import Posterior, PosteriorMean
-    from .priors import Barron, Besov, Mixture, MultiIndex
+    from .priors import (
+        Barron,
+        Besov,
+        GaussianProcess,
+        LatentPrior,
+        Linear,
+        Mixture,
+        MultiIndex,
+        SparseLinear,
+        TaskPool,
+    )
 
 __all__ = [
     "Barron",
     "Besov",
     "CollapseWarning",
     "ConvergenceError",
+    "GaussianProcess",
+    "LatentPrior",
     "LimitError",
+    "Linear",
     "Mixture",
     "MultiIndex",
     "Posterior",
     "PosteriorMean",
+    "SparseLinear",
+    "TaskPool",
     "evaluate",
 ]
 
@@ -29,7 +44,17 @@ _HOMES = {
     "bench": ["evaluate"],
     "errors": ["CollapseWarning", "ConvergenceError", "LimitError"],
     "oracle": ["Posterior", "PosteriorMean"],
-    "priors": ["Barron", "Besov", "Mixture", "MultiIndex"],
+    "priors": [
+        "Barron",
+        "Besov",
+        "GaussianProcess",
+        "LatentPrior",
+        "Linear",
+        "Mixture",
+        "MultiIndex",
+        "SparseLinear",
+        "TaskPool",
+    ],
 }
 
 

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 from ..priors import Prior, WaveletPrior, same_distribution
+from ..priors.inputs import probe_generator
 
 Tests = Prior | Iterable[Prior] | Mapping[str, Prior] | None
 
@@ -30,8 +31,10 @@ def cases_of(prior: Prior, test: Tests) -> list[Case]:
         named = [("", each) for each in (test if isinstance(test, Iterable) else [test])]
     if not named or not all(isinstance(each, Prior) for _, each in named):
         raise ValueError(f"test must be a prior, or a non-empty list or dict of priors, not {test!r}")
-    if any(each.domain != prior.domain for _, each in named):
-        raise ValueError(f"every test distribution must have the prior's domain, {prior.domain}")
+    for _, each in named:
+        if each.dim != prior.dim:
+            raise ValueError(f"every test distribution must have the prior's domain, with dim={prior.dim}")
+        prior.check_inputs("a test distribution's x", each.draw_inputs(probe_generator(), 1024))
     components = [it for each in (prior, *(each for _, each in named)) for it in each.components]
     show_index_dim = len({it.index_dim for it in components if isinstance(it, WaveletPrior)}) > 1
     cases = []

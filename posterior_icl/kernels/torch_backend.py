@@ -10,6 +10,8 @@ from torch import Tensor
 
 from ..threads import serial_blas, slices
 from .counter import UNIT, grid_point
+from .stationary import correlation
+from .sums import weighted_sums
 from .truncated import draw_truncated
 
 
@@ -78,8 +80,13 @@ class TorchKernels:
         return lower.mT.masked_fill_(status[:, None, None] != 0, torch.nan)
 
     def solve(self, factors: Tensor, vectors: Tensor) -> Tensor:
-        half = torch.linalg.solve_triangular(factors.mT, vectors.mT, upper=False)
-        return torch.linalg.solve_triangular(factors, half, upper=True).mT
+        return torch.linalg.solve_triangular(factors, self.whiten(factors, vectors).mT, upper=True).mT
+
+    def whiten(self, factors: Tensor, vectors: Tensor) -> Tensor:
+        return torch.linalg.solve_triangular(factors.mT, vectors.mT, upper=False).mT
+
+    def scatter_sum(self, values: Tensor, cells: Tensor, size: int) -> Tensor:
+        return values.new_zeros(len(values), size).index_add_(1, cells.flatten(), values)
 
     def invert_upper(self, factors: Tensor) -> Tensor:
         identity = torch.eye(factors.shape[-1], dtype=factors.dtype, device=factors.device)
@@ -104,6 +111,24 @@ class TorchKernels:
             draws[:, index] = draw
             draws[:, start:index].addcmul_(factor[:, start:index, index, None], draw[:, None])
 
+    def correlations(self, left: Tensor, right: Tensor, smoothness: float) -> Tensor:
+        distances = torch.cdist(left, right, compute_mode="donot_use_mm_for_euclid_dist")
+        return correlation(distances.square_(), smoothness)
+
+    def pool_moments(self, pool: Tensor, factors: Tensor) -> tuple[Tensor, Tensor]:
+        prompts, dim = factors.shape[:2]
+        reference, sums = pool.new_full((prompts,), -torch.inf), pool.new_zeros(prompts, (dim + 1) ** 2)
+        for part in slices(len(pool), self.job_values // ((prompts + dim) * (dim + 1))):
+            tasks = torch.nn.functional.pad(pool[part], (0, 1), value=-1.0)
+            log_weights = (factors @ tasks.T).square_().sum(1).mul_(-0.5)
+            best = torch.maximum(reference, log_weights.amax(1))
+            products = (tasks[:, :, None] * tasks[:, None]).flatten(1)
+            sums = torch.addmm(
+                sums * (reference - best).exp()[:, None], (log_weights - best[:, None]).exp_(), products
+            )
+            reference = best
+        return reference, sums.view(prompts, dim + 1, dim + 1).triu()
+
     def locate(self, t: Tensor, table: Tensor, level: int) -> Tensor:
         return self.translate_values(t, table, level)
 
@@ -122,7 +147,7 @@ class TorchKernels:
             _tensor_product(queries[:, part]) @ coefficients.T
             for part in slices(queries.shape[1], self.job_values // per_point)
         )
-        return _weighted_sums(errors * (-0.5 / noise**2), values, best)
+        return weighted_sums(errors * (-0.5 / noise**2), values, best)
 
     def weigh_projected(
         self, functions: Any, x: Tensor, y: Tensor, x_query: Tensor, noise: float, best: Tensor
@@ -138,7 +163,7 @@ class TorchKernels:
         for part in slices(y.shape[1], step):
             errors += (values(x[:, part]) - y[:, part, None]).square_().sum(1)
         at_queries = (values(x_query[:, part]) for part in slices(x_query.shape[1], step))
-        return _weighted_sums(errors * (-0.5 / noise**2), at_queries, best)
+        return weighted_sums(errors * (-0.5 / noise**2), at_queries, best)
 
     def direction_evidence(
         self, frames: Tensor, x: Tensor, y: Tensor, table: Tensor, priors: Tensor, precisions: Tensor
@@ -161,14 +186,6 @@ class TorchKernels:
             pivots = torch.linalg.cholesky_ex(matrices).L.diagonal(dim1=-2, dim2=-1)
             out.append(-pivots[..., :-1].log().sum(-1) - 0.5 * (pivots[..., -1] ** 2 - 1))
         return torch.cat(out, dim=-1)
-
-
-def _weighted_sums(log_likelihoods: Tensor, values: Any, best: Tensor) -> Tensor:
-    reference = torch.maximum(log_likelihoods.amax(1), best)
-    weights = (log_likelihoods - reference[:, None]).exp_()[..., None]
-    moments = [((part @ weights)[..., 0], (part.square() @ weights)[..., 0]) for part in values]
-    firsts, seconds = ([pair[order] for pair in moments] for order in (0, 1))
-    return torch.cat([reference[:, None], weights.sum(1), weights.square().sum(1), *firsts, *seconds], dim=1)
 
 
 def _taps(t: Tensor, table: Tensor, level: int) -> tuple[Tensor, Tensor]:

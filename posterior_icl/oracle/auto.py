@@ -1,26 +1,25 @@
-"""`method="auto"`: equation (18) from proposals fitted to each prompt."""
+"""`method="auto"`: equation (18) in closed form, or from proposals fitted to each prompt."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
 from ..kernels import Kernels
-from ..kernels.counter import derive
 from ..kernels.numba_backend import prompt_keys
-from ..priors import MultiIndex, Prior, WaveletPrior
+from ..priors import Prior
+from ..priors.inputs import probe_generator
 from ..prompts import Prompts
 from ..streams import Seed, generator, keys
 from ..threads import slices
-from .cut import Cut, choose_cut, cuts_for
+from .cut import Cut
+from .distribution import Distribution, Part
 from .estimate import Posterior
-from .finite import FiniteRegression
-from .index import IndexSampler
-from .linear import LinearSampler
-from .regression import Regression, ordinary_residual, regressions, values_per_prompt
-from .rounds import PROBES, Rounds
+from .regression import ordinary_residual
+from .rounds import PROBES, Batch, Rounds
+from .samplers import Samplers
 
 
 @dataclass(frozen=True)
@@ -31,102 +30,76 @@ class AutoMethod:
     seed: Seed
 
     @cached_property
+    def samplers(self) -> Samplers:
+        return Samplers(self.prior, self.tolerance)
+
+    @cached_property
     def probes(self) -> np.ndarray:
-        return self.prior.draw_inputs(generator(0, "probes"), PROBES)
+        return self.prior.draw_inputs(probe_generator(), 0 if self.samplers.are_exact else PROBES)
 
     @cached_property
     def key(self) -> int:
         return int(keys(generator(self.seed, "oracle"), 1)[0])
 
-    @cached_property
-    def possible(self) -> list[int]:
-        return [index for index, weight in enumerate(self.prior.weights) if weight > 0]
-
-    @cached_property
-    def has_directions(self) -> bool:
-        return isinstance(self.prior.components[0], MultiIndex)
-
-    @cached_property
-    def series(self) -> list[int]:
-        """The components that need a cut."""
-        return [index for index in self.possible if isinstance(self.prior.components[index], WaveletPrior)]
-
     def check(self, n: int) -> None:
-        for index in self.series:
-            choose_cut(self.prior.components[index], n, self.tolerance)
+        self.samplers.check(n)
 
-    def __call__(self, kernels: Kernels, prompts: Prompts) -> Posterior:
-        (count, n), queries = prompts.y.shape, prompts.x_query.shape[1]
+    def __call__(
+        self, kernels: Kernels, prompts: Prompts, visit: Callable[[int, Distribution], None] | None = None
+    ) -> Posterior:
+        """`visit` is shown each prompt's whole distribution; the last showing counts."""
+        (count, n), queries, samplers = prompts.y.shape, prompts.x_query.shape[1], self.samplers
+        self.check(n)
         result = Posterior.empty(count, queries, len(self.prior.components))
         misfit, solved_with = np.ones(count), dict[int, tuple[Cut, ...]]()
 
         def solve(job: tuple[tuple[Cut, ...], np.ndarray]) -> None:
             cuts, rows = job
-            rounds = self._rounds(kernels, cuts, prompts, rows)
+            batch = self._batch(kernels, prompts, rows)
+            rounds = Rounds(kernels, *samplers.build(batch, cuts), np.array(self.prior.weights))
             rounds.run(self.tolerance, self.budget)
-            posterior = rounds.posterior(np.arange(len(rows)), PROBES, queries)
+            posterior = rounds.posterior(np.arange(len(rows)), len(self.probes), queries)
             result.fill(rows, posterior)
             ratio = rounds.squared_residual(posterior.component_probs.argmax(axis=1)) / ordinary_residual(n)
             misfit[rows] = np.maximum(misfit[rows], 2 ** np.ceil(np.log2(np.maximum(ratio, 1))))
+            for position, row in enumerate(rows.tolist() if visit else ()):
+                visit(row, self._distribution(rounds, batch, position))  # type: ignore[misc]
 
         # Prompts that turn out not to fit the prior come round again, with deeper cuts.
         pending = np.arange(count)
         while len(pending):
-            x = prompts.x if len(pending) == count else prompts.x[pending]
-            options = [self._cuts(index, x, misfit[pending]) for index in self.series]
+            options = samplers.cuts(
+                prompts.x if len(pending) == count else prompts.x[pending], misfit[pending]
+            )
             groups = defaultdict(list)
-            for position, row in enumerate(pending.tolist()):
-                cuts = tuple(each[position] for each in options)
+            for row, cuts in zip(pending.tolist(), options, strict=True):
                 if solved_with.get(row) != cuts:
                     groups[cuts].append(row)
                     solved_with[row] = cuts
             before = misfit.copy()
-            # The search for directions is worth a thread even for one prompt.
-            share = -(-len(pending) // kernels.job_count()) if self.has_directions else count
+            share = -(-len(pending) // kernels.job_count()) if samplers.are_slow or visit else count
             jobs = [
                 (cuts, np.array(rows[part]))
                 for cuts, rows in groups.items()
                 for part in slices(
-                    len(rows), min(share, kernels.job_values // self._values_per_prompt(cuts, n, queries))
+                    len(rows),
+                    min(share, kernels.job_values // samplers.values_per_prompt(cuts, n, queries)),
                 )
             ]
             kernels.map_jobs(solve, jobs)
             pending = np.flatnonzero(misfit > before)
         return result
 
-    def _rounds(self, kernels: Kernels, cuts: tuple[Cut, ...], prompts: Prompts, rows: np.ndarray) -> Rounds:
-        x, y, weights = prompts.x[rows], prompts.y[rows], np.array(self.prior.weights)
+    def _batch(self, kernels: Kernels, prompts: Prompts, rows: np.ndarray) -> Batch:
+        x, y = prompts.x[rows], prompts.y[rows]
         probes = np.broadcast_to(self.probes, (len(rows), *self.probes.shape))
-        points, own_keys = (
-            np.concatenate([probes, prompts.x_query[rows]], axis=1),
-            prompt_keys(x, y, self.key),
-        )
-        if self.has_directions:
-            priors = tuple(self.prior.components[index] for index in self.possible)
-            sampler = IndexSampler(
-                kernels, priors, weights[self.possible], cuts, (x, y, points), own_keys, self.tolerance
-            )
-            return Rounds(kernels, [sampler], [self.possible], weights)
-        models: Sequence[Regression]
-        if self.series:
-            models = regressions(kernels, list(cuts), kernels.put(x), kernels.put(y))
-        else:
-            models = [FiniteRegression(kernels, self.prior.components[i], x, y) for i in self.possible]
-        samplers = [
-            LinearSampler(model, points, derive(own_keys, index), self.tolerance)
-            for index, model in zip(self.possible, models, strict=True)
+        points = np.concatenate([probes, prompts.x_query[rows]], axis=1)
+        return Batch(kernels, x, y, points, prompt_keys(x, y, self.key), self.tolerance)
+
+    def _distribution(self, rounds: Rounds, batch: Batch, row: int) -> Distribution:
+        parts = [
+            Part(atoms, np.log(self.prior.weights[index]), self.prior.components[index].noise_law, is_exact)
+            for index, atoms, is_exact in rounds.atoms(row)
         ]
-        return Rounds(kernels, samplers, [[index] for index in self.possible], weights)
-
-    def _cuts(self, index: int, x: np.ndarray, misfit: np.ndarray) -> list[Cut]:
-        component = self.prior.components[index]
-        # The first axes stand for the unknown frame in judging how crowded the projections are.
-        t = (x[..., : component.index_dim] + 1) / 2 if self.has_directions else x
-        return cuts_for(component, t, self.tolerance, misfit)
-
-    def _values_per_prompt(self, cuts: tuple[Cut, ...], n: int, queries: int) -> int:
-        if self.has_directions:
-            return IndexSampler.values_per_prompt(self.prior, n, PROBES + queries, self.tolerance)
-        if not self.series:
-            return max(each.size(0) * (each.size(0) + n + PROBES) for each in self.prior.components)
-        return max(values_per_prompt(cut, n, PROBES) for cut in cuts)
+        rng = generator(int(batch.keys[row]) % 2**63, "oracle")
+        return Distribution(parts, batch.points[row, len(self.probes) :], rng)

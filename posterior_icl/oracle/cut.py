@@ -42,6 +42,11 @@ class Cut:
         return self.series.leading_terms(self.depth)[1]
 
 
+def check_precision(n: int, scale: float, noise: float, limit: float = MAX_PRECISION) -> None:
+    if n * (scale / noise) ** 2 > limit:
+        raise LimitError(f"n (scale / noise)² is past {limit:g}, the most that float64 resolves")
+
+
 def _term_count(series: Series, depth: int) -> float:
     at_least = 2.0 ** min(depth * series.basis.dim, 100)
     return at_least if at_least > MAX_TERMS else len(series.leading_terms(depth)[0])
@@ -94,8 +99,7 @@ def _choose_cut(
     crowding: float,
     misfit: float,
 ) -> Cut:
-    if n * (series.scale / noise) ** 2 > MAX_PRECISION:
-        raise LimitError(f"n (scale / noise)² is past {MAX_PRECISION:g}, the most that float64 resolves")
+    check_precision(n, series.scale, noise)
     dim, risk = series.basis.dim, series.typical_risk(n, noise / math.sqrt(misfit))
 
     def unseen_on_average(depth: int, density: float) -> bool:

@@ -73,7 +73,10 @@ class Replicates:
         self.log_evidence = joint.log_total
         self.weights = joint.normalised.reshape(log_mass.shape)
         self.component_probs = self.weights.sum(axis=2)
-        self.ess = 1 / (self.component_probs**2 / np.maximum(ess, self.component_probs + 1e-300)).sum(axis=1)
+        with np.errstate(divide="ignore", over="ignore"):  # an exact posterior is worth infinitely many draws
+            self.ess = 1 / (self.component_probs**2 / np.maximum(ess, self.component_probs + 1e-300)).sum(
+                axis=1
+            )
 
     @property
     def evidence_error(self) -> np.ndarray:

@@ -1,6 +1,5 @@
 """A prompt under a prior with finitely many features, where nothing has to be cut."""
 
-import math
 from typing import Any
 
 import numpy as np
@@ -8,7 +7,10 @@ import numpy as np
 from ..kernels import Array, Kernels
 from ..priors import Barron
 from ..threads import slices
+from .cut import check_precision
+from .linear import LinearSampler
 from .regression import Regression
+from .rounds import Batch
 
 
 class FiniteRegression(Regression):
@@ -22,7 +24,7 @@ class FiniteRegression(Regression):
             features = kernels.put(prior.features(x[:, part]) / prior.noise)
             self.gram += features.mT @ features
             self.moment += (self.y[:, None, part] @ features)[:, 0] / prior.noise
-        self.log_scale = kernels.put(np.full(len(y), -y.shape[1] * math.log(math.tau**0.5 * prior.noise)))
+        self.log_scale = kernels.put(np.full(len(y), y.shape[1] * prior.noise_law.log_peak))
 
     def squared_residual(self, rows: Array, coefficients: Array, slope: Array) -> Array:
         squares, x, y = 0 * coefficients[:, 0], self.x[self.kernels.get(rows)], self.y[rows]
@@ -33,3 +35,19 @@ class FiniteRegression(Regression):
 
     def predictive(self, rows: Array, points: Array) -> tuple[Array, Any, Any]:
         return self.kernels.put(self.prior.features(self.kernels.get(points))), 0.0, 0.0
+
+    def root(self, row: Array, points: Array) -> np.ndarray:
+        return np.zeros((points.shape[1], 0))
+
+
+class FiniteSampler(LinearSampler):
+    def __init__(self, prior: Barron, batch: Batch) -> None:
+        super().__init__(FiniteRegression(batch.kernels, prior, batch.x, batch.y), batch)
+
+    @staticmethod
+    def check(prior: Barron, n: int) -> None:
+        check_precision(n, prior.scale, prior.noise)
+
+    @staticmethod
+    def values_per_prompt(prior: Barron, n: int, points: int, tolerance: float) -> int:
+        return prior.size(0) * (prior.size(0) + n + min(points, 64))

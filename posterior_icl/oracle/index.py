@@ -4,16 +4,17 @@ import math
 
 import numpy as np
 
-from ..kernels import Kernels
 from ..kernels.counter import derive
 from ..priors import Prior, WaveletPrior
 from ..threads import slices
+from .atoms import Atoms
 from .cut import Cut
 from .directions.clouds import annealed_picks
 from .directions.peaks import peak_picks, pilot_length
-from .directions.picks import GivenFrames, Picks, given_frames, values_per_frame
+from .directions.picks import FrameDraws, GivenFrames, Picks, draw_given_frames, values_per_frame
 from .estimate import REPLICATES, Pooled
 from .regression import ordinary_residual
+from .rounds import Batch
 from .weights import Weights
 
 _FIRST_PICKS = 1.28  # times 1 / tolerance²
@@ -29,25 +30,19 @@ class IndexSampler:
     """All components at once, since they share the search. It keeps moments, and no draws."""
 
     slack = 2.0  # each draw is a frame, with the coefficients all but integrated out
-    values_per_point = 1
+    runs, values_per_point = REPLICATES, 1
 
     def __init__(
-        self,
-        kernels: Kernels,
-        priors: tuple[WaveletPrior, ...],
-        weights: np.ndarray,
-        cuts: tuple[Cut, ...],
-        prompts: tuple[np.ndarray, np.ndarray, np.ndarray],
-        keys: np.ndarray,
-        tolerance: float,
+        self, priors: tuple[WaveletPrior, ...], weights: np.ndarray, cuts: tuple[Cut, ...], batch: Batch
     ) -> None:
-        """`prompts` is x, y and the points."""
-        self.kernels, self.priors, self.weights, self.cuts, self.keys = kernels, priors, weights, cuts, keys
-        (self.x, self.y, self.points), shape = prompts, (len(keys), len(priors))
-        self.n, self.pooled = self.y.shape[1], Pooled((*shape, REPLICATES), self.points.shape[1])
-        self.ceiling, self.log_evidence = np.zeros(len(keys)), self.pooled.log_mass
-        self.ess, self.squared_residual = np.ones(shape), np.zeros(shape)
-        self.first_picks = math.ceil(_FIRST_PICKS / tolerance**2 / REPLICATES)
+        self.kernels, self.priors, self.weights, self.cuts = batch.kernels, priors, weights, cuts
+        self.x, self.y, self.points, self.keys = batch.x, batch.y, batch.points, batch.keys
+        (count, self.n), self.picks = self.y.shape, dict[int, Picks]()
+        self.pooled = Pooled((count, len(priors), REPLICATES), self.points.shape[1])
+        self.ceiling = np.full(count, self.n * max(each.noise_law.log_peak for each in priors))
+        self.log_evidence = self.pooled.log_mass
+        self.ess, self.squared_residual = np.ones((count, len(priors))), np.zeros((count, len(priors)))
+        self.first_picks = math.ceil(_FIRST_PICKS / batch.tolerance**2 / REPLICATES)
 
     @staticmethod
     def values_per_prompt(prior: Prior, n: int, points: int, tolerance: float) -> int:
@@ -63,6 +58,7 @@ class IndexSampler:
 
     def sample(self, rows: np.ndarray, effort: int) -> None:
         picks, source_ess = self._pick(rows, effort)
+        self.picks[effort] = Picks.join([self.picks[effort], picks]) if effort in self.picks else picks
         self.pooled.clear(rows)
         self.squared_residual[rows] = np.inf
         chunks, log_weights = self._chunks(picks, effort), np.empty(len(picks.prompt))
@@ -112,15 +108,24 @@ class IndexSampler:
             chunks += [own[part] for part in slices(len(own), 2 * self.kernels.job_values // size)]
         return chunks
 
-    def _weigh(self, job: tuple[Picks, int]) -> GivenFrames:
-        picks, effort = job
+    def _draw(self, picks: Picks, effort: int) -> FrameDraws:
         cut, rows = self.cuts[picks.component[0]], picks.prompt
         keys = derive(derive(self.keys[rows], -1 - effort), picks.position)
         refine_from = _REFINE_FROM[effort] if effort < 2 and len(cut.drawn) <= _MANY_TERMS else 0.0
-        prompts = self.x[rows], self.y[rows], self.points[rows]
-        return given_frames(
-            self.kernels, cut, picks.frames, prompts, keys, _coefficient_draws(cut, effort), refine_from
-        )
+        prompts, draws = (self.x[rows], self.y[rows]), _coefficient_draws(cut, effort)
+        return draw_given_frames(self.kernels, cut, picks.frames, prompts, keys, draws, refine_from)
+
+    def _weigh(self, job: tuple[Picks, int]) -> GivenFrames:
+        return self._draw(*job).summary(self.points[job[0].prompt])
+
+    def atoms(self, row: int, effort: int) -> list[Atoms]:
+        picks = self.picks[effort][self.picks[effort].prompt == row]
+        return [
+            self._draw(some, effort).atoms(
+                self.x[row], self.y[row], some.log_weight - math.log(REPLICATES), some.component[0]
+            )
+            for some in (picks[chunk] for chunk in self._chunks(picks, effort))
+        ]
 
     def _record_ess(self, rows: np.ndarray, picks: Picks, log_weights: np.ndarray, cap: np.ndarray) -> None:
         """That of each prompt's frames, divided among its components by their probabilities."""

@@ -4,11 +4,14 @@ import math
 
 import numpy as np
 
+from ..kernels import Array
 from ..kernels.counter import derive
 from ..threads import slices
+from .atoms import Atoms
 from .estimate import REPLICATES
 from .proposal import Proposal
 from .regression import Regression
+from .rounds import Batch
 from .sweep import sweep
 from .weights import Weights
 
@@ -18,12 +21,15 @@ _MAX_DRAWN_VALUES = 2**26
 class LinearSampler:
     """Holds, for each prompt of a batch, what its latest call to `sample` found."""
 
-    slack = 1.0
+    runs, slack = REPLICATES, 1.0
 
-    def __init__(
-        self, regression: Regression, points: np.ndarray, keys: np.ndarray, tolerance: float
-    ) -> None:
-        self.regression, self.kernels, self.points, self.keys = regression, regression.kernels, points, keys
+    def __init__(self, regression: Regression, batch: Batch) -> None:
+        self.regression, self.kernels, self.points, self.keys = (
+            regression,
+            batch.kernels,
+            batch.points,
+            batch.keys,
+        )
         self.proposal = Proposal(regression)
         xp, (prompts, terms) = self.kernels.xp, regression.moment.shape
         self.ceiling = self.kernels.get(self.proposal.evidence_ceiling(self.kernels.put(np.arange(prompts))))
@@ -31,7 +37,7 @@ class LinearSampler:
         self.ess, self.squared_residual = np.ones((prompts, 1)), np.zeros((prompts, 1))
         self.means = xp.zeros((prompts, terms, REPLICATES), dtype=xp.float64, device=regression.gram.device)
         self.within = xp.empty_like(regression.gram)
-        self.first_particles = 16 * math.ceil(1.6 / tolerance**2 / (16 * REPLICATES))
+        self.first_particles = 16 * math.ceil(1.6 / batch.tolerance**2 / (16 * REPLICATES))
         self.values_per_point = regression.values_per_point
 
     def draws(self, effort: int) -> int:
@@ -47,10 +53,9 @@ class LinearSampler:
         log_likelihood, squares = map(get, self.proposal.log_likelihood(put(rows)))
         self.squared_residual[rows, 0] = squares
         for part in slices(len(rows), self.kernels.job_values // (self.draws(effort) * self.means.shape[1])):
-            here, keys = put(rows[part]), put(derive(self.keys[rows[part]], effort))
-            offsets, log_weights = sweep(self.proposal, here, keys, REPLICATES, particles)
+            here, (offsets, log_weights) = put(rows[part]), self._sweep(rows[part], effort)
             in_run = Weights.from_log(log_weights)
-            overall = Weights.from_log(xp.reshape(log_weights, (len(keys), -1)))
+            overall = Weights.from_log(xp.reshape(log_weights, (len(here), -1)))
             means = (xp.moveaxis(offsets, 1, 2) @ in_run.normalised[..., None])[..., 0].mT
             offsets -= means[..., None]
             spread = xp.reshape(offsets, (*offsets.shape[:2], -1))
@@ -63,6 +68,26 @@ class LinearSampler:
                 log_likelihood[part, None] - math.log(particles)
             )
             self.ess[rows[part], 0] = get(overall.ess)
+
+    def _sweep(self, rows: np.ndarray, effort: int) -> tuple[Array, Array]:
+        here, keys = self.kernels.put(rows), self.kernels.put(derive(self.keys[rows], effort))
+        return sweep(self.proposal, here, keys, REPLICATES, self.draws(effort) // REPLICATES)
+
+    def atoms(self, row: int, effort: int) -> list[Atoms]:
+        put, get, regression = self.kernels.put, self.kernels.get, self.regression
+        here, (offsets, log_weights) = put(np.array([row])), self._sweep(np.array([row]), effort)
+        coefficients = self.proposal.mean[row][:, None] + offsets.reshape(offsets.shape[1], -1)
+        log_weights = get(log_weights.reshape(-1) + self.proposal.log_likelihood(here)[0])
+
+        def moments(chosen: np.ndarray, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            features, offset, variance = regression.predictive(here, put(x[None]))
+            means = features @ coefficients[:, put(chosen)] + offset
+            return get(means[0].mT), get(variance + 0 * means[..., 0])
+
+        def root(run: int, x: np.ndarray) -> np.ndarray:
+            return regression.root(here, put(x[None]))
+
+        return [Atoms(log_weights - math.log(len(log_weights)), moments, root, len(log_weights))]
 
     def moments(self, rows: np.ndarray, part: slice) -> tuple[np.ndarray, np.ndarray]:
         here, points = self.kernels.put(rows), self.kernels.put(self.points[rows, part])

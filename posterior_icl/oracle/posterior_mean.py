@@ -1,6 +1,8 @@
 """The public face of the oracle."""
 
 import math
+from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,19 +11,25 @@ from ..checks import one_of, positive, whole
 from ..errors import LimitError
 from ..kernels import select_kernels
 from ..priors import Functions, Prior
-from ..prompts import Prompts, first_position, read_prompts
+from ..priors.base import check_size
+from ..prompts import Prompts, as_finite, first_position, read_prompts
 from ..streams import Seed, generator
+from ..threads import slices
 from .auto import AutoMethod
+from .distribution import Distribution
 from .estimate import Posterior
+from .estimator import OnePromptRegressor
 from .prior_draws import PriorMethod
 
 DEFAULT_PRIOR_DRAWS = 100_000
 MAX_DRAWS = 10**10
 MIN_TOLERANCE = 0.005
+MAX_JOINT_QUERIES = 2**13
+_EXTENDED_VALUES = 2**22
 _Y_LIMIT = 100  # times sup|g| + noise
 
 
-class PosteriorMean:
+class PosteriorMean(OnePromptRegressor):
     """The posterior regression function g_π of equation (3), as a predictor `(x, y, x_query) -> [B, q]`.
 
     `method="auto"` samples until `mc_error` is at most `tolerance` times `std`, in root mean square over
@@ -57,22 +65,59 @@ class PosteriorMean:
         prompts = self._read(x, y, x_query)
         return self._solve(prompts).map(prompts.restore)
 
-    def fit(self, X: Any, y: Any) -> "PosteriorMean":
-        """Keep one prompt, X [n, d] and y [n], as a scikit-learn regressor would."""
-        prompts = self._read(X, y, np.empty((0, self.prior.dim)) if np.ndim(X) < 3 else X)
-        if prompts.batched:
-            raise ValueError(
-                f"fit takes one prompt, X [n, {self.prior.dim}] and y [n]; call the oracle for a batch"
-            )
-        self.X_, self.y_ = prompts.x[0].copy(), prompts.y[0].copy()
-        return self
+    def prefixes(self, x: Any, y: Any) -> Any:
+        """[B, n], like a causal model: column i predicts g(x_i) from the examples before it."""
+        prompts = self._read(x, y, x)
+        x, y, means = prompts.x, prompts.y, np.empty(prompts.y.shape)
+        self.check(max(y.shape[1] - 1, 0))
+        for n in range(y.shape[1]):
+            prefix = replace(prompts, x=x[:, :n].copy(), y=y[:, :n].copy(), x_query=x[:, n : n + 1].copy())
+            means[:, n] = self._solve(prefix).mean[:, 0]
+        return prompts.restore(means)
 
-    def predict(self, X: Any, return_std: bool = False) -> Any:
-        if not hasattr(self, "X_"):
-            raise ValueError("call fit(X, y) before predict")
-        prompts = self._read(self.X_, self.y_, X)
-        posterior = self._solve(prompts).map(prompts.restore)
-        return (posterior.mean, posterior.std) if return_std else posterior.mean
+    def quantiles(self, x: Any, y: Any, x_query: Any, levels: Any = (0.05, 0.95), noise: bool = False) -> Any:
+        """[B, q, levels]: the posterior quantiles of g at the queries or, with `noise`, of new responses."""
+        prompts, levels = self._read(x, y, x_query), as_finite("levels", levels)
+        if levels.ndim > 1 or not ((levels > 0) & (levels < 1)).all():
+            raise ValueError(f"levels must be numbers between 0 and 1, exclusive, not {levels.tolist()}")
+        result = np.empty((*prompts.x_query.shape[:2], levels.size))
+        self._fill(result, prompts, self.tolerance / 2, lambda _, it: it.quantiles(levels.ravel(), noise))
+        return prompts.restore(result if levels.ndim else result[..., 0])
+
+    def sample(self, x: Any, y: Any, x_query: Any, count: int = 100) -> Any:
+        """[B, count, q]: functions from the posterior, each at all the queries of its prompt."""
+        prompts, count = self._read(x, y, x_query), whole("count", count, 1)
+        batch, queries = prompts.x_query.shape[:2]
+        if queries > MAX_JOINT_QUERIES:
+            raise LimitError(f"joint draws take at most {MAX_JOINT_QUERIES:,} queries, not {queries:,}")
+        check_size(batch * count * queries)
+        result = np.empty((batch, count, queries))
+        self._fill(result, prompts, min(self.tolerance, count**-0.5), lambda _, it: it.draws(count))
+        return prompts.restore(result)
+
+    def log_density(self, x: Any, y: Any, x_query: Any, y_query: Any) -> Any:
+        """[B, q]: the log predictive density of each noisy response, given the examples alone."""
+        prompts, responses = self._read(x, y, x_query), as_finite("y_query", y_query)
+        shape = prompts.x_query.shape[0 if prompts.batched else 1 : 2]
+        if responses.shape not in (shape, (*shape, 1)):
+            raise ValueError(
+                f"expected y_query {list(shape)}, one for each query; got {list(responses.shape)}"
+            )
+        self._check_responses("y_query", responses)
+        responses = responses.reshape(prompts.x_query.shape[:2])
+        result, tolerance = np.empty(responses.shape), self.tolerance
+        evidence = self._fill(
+            result, prompts, tolerance / 2, lambda row, it: it.log_density(responses[row], tolerance)
+        ).log_evidence
+        # Where the draws missed a response, it joins the examples: the density is a ratio of evidences.
+        missed = np.argwhere(np.isnan(result))
+        for part in slices(len(missed), _EXTENDED_VALUES // (prompts.x[:1].size + 1)):
+            rows, queries = missed[part].T
+            x = np.concatenate([prompts.x[rows], prompts.x_query[rows, queries, None]], axis=1)
+            y = np.concatenate([prompts.y[rows], responses[rows, queries, None]], axis=1)
+            extended = self._solve(replace(prompts, x=x, y=y, x_query=x[:, :0]))
+            result[rows, queries] = extended.log_evidence - evidence[rows]
+        return prompts.restore(result)
 
     def check(self, n: int) -> None:
         """Raise `LimitError` if ordinary prompts of this length are past the limits."""
@@ -81,10 +126,30 @@ class PosteriorMean:
     def _solve(self, prompts: Prompts) -> Posterior:
         return self._method()(select_kernels(self.backend, self.device), prompts)
 
+    def _fill(
+        self,
+        result: np.ndarray,
+        prompts: Prompts,
+        tolerance: float,
+        read: Callable[[int, Distribution], np.ndarray],
+    ) -> Posterior:
+        """Set each row of `result` to what `read` finds in that prompt's distribution."""
+        method = self._method()
+        if not isinstance(method, AutoMethod):
+            raise ValueError('quantiles, draws and densities need method="auto"')
+
+        def visit(row: int, distribution: Distribution) -> None:
+            result[row] = read(row, distribution)
+
+        method = replace(method, tolerance=max(tolerance, MIN_TOLERANCE))
+        return method(select_kernels(self.backend, self.device), prompts, visit)
+
     def _method(self) -> AutoMethod | PriorMethod:
         """Check the settings, which callers may have changed since the last call."""
         if not isinstance(self.prior, Prior):
-            raise ValueError(f"prior must be a Besov, MultiIndex, Barron or Mixture, not {self.prior!r}")
+            raise ValueError(
+                f"prior must be a prior, such as Besov, LatentPrior or Mixture, not {self.prior!r}"
+            )
         method, tolerance = (
             one_of("method", self.method, ("auto", "prior")),
             positive("tolerance", self.tolerance),
@@ -110,14 +175,16 @@ class PosteriorMean:
     def _read(self, x: Any, y: Any, x_query: Any) -> Prompts:
         prompts = read_prompts(x, y, x_query, self.prior.dim)
         as_given = slice(None) if prompts.batched else 0
-        self.prior.domain.check("x", prompts.x[as_given])
-        self.prior.domain.check("x_query", prompts.x_query[as_given])
-        limit = _Y_LIMIT * (self.prior.bound + max(each.noise for each in self.prior.components))
-        targets = prompts.y[as_given]
-        if targets.size and max(targets.max(), -targets.min()) > limit:
-            position = first_position(np.abs(targets) > limit)
+        self.prior.check_inputs("x", prompts.x[as_given])
+        self.prior.check_inputs("x_query", prompts.x_query[as_given])
+        self._check_responses("y", prompts.y[as_given])
+        return prompts
+
+    def _check_responses(self, name: str, y: np.ndarray) -> None:
+        limit = min(_Y_LIMIT * (self.prior.bound + max(each.noise for each in self.prior.components)), 1e50)
+        if y.size and max(y.max(), -y.min()) > limit:
+            position = first_position(np.abs(y) > limit)
             raise ValueError(
-                f"y{list(position)} is {targets[position]:g}, outside [-{limit:.4g}, {limit:.4g}], which is "
+                f"{name}{list(position)} is {y[position]:g}, outside [-{limit:.4g}, {limit:.4g}], which is "
                 f"{_Y_LIMIT} times the prior's bound on g plus its noise; rescale y or raise scale"
             )
-        return prompts

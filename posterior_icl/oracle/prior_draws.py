@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from ..errors import CollapseWarning
-from ..kernels import Array, Kernels
-from ..priors import Barron, Functions, MultiIndex, Prior
-from ..priors.functions import Draws
+from ..kernels import Kernels
+from ..kernels.sums import weighted_sums
+from ..priors import Besov, FeaturePrior, Functions, GaussianProcess, LatentPrior, Prior
 from ..prompts import Prompts
 from ..streams import Seed, generator
 from ..threads import slices
@@ -22,6 +22,7 @@ from .weights import Weights
 COLLAPSED_BELOW = 10.0  # effective draws
 _SHARE = 1e-2  # of the posterior variance, that the cut may remove from a drawn function
 _CHUNK_DRAWS, _CHUNK_VALUES = 8192, 2**21
+_CALL_VALUES = 2**18
 _STAGES = 0, 1, 8  # where each begins, in parts of a replicate's draws
 _PROMPT_VALUES = 2**23
 
@@ -40,6 +41,10 @@ class PriorMethod:
         self._depths(n)
 
     def _depths(self, n: int) -> list[int]:
+        if any(isinstance(each, GaussianProcess) for each in self.prior.components):
+            raise ValueError(
+                'a Gaussian process cannot be drawn whole for Lemma 9; method="auto" is exact for it'
+            )
         if isinstance(self.draws, Functions):
             return [group.depth for group in self.draws.groups]
         return [component.depth_for(n, _SHARE) for component in self.prior.components]
@@ -74,16 +79,19 @@ class PriorMethod:
             _locate(kernels, each, depth, x, x_query) for each, depth in zip(components, depths, strict=True)
         ]
 
-        def weigh(index: int, draws: Draws, best: np.ndarray) -> Array:
+        def weigh(index: int, draws: Any, best: np.ndarray) -> np.ndarray:
+            if isinstance(components[index], LatentPrior):
+                return _weigh_latents(components[index], draws.z, (x, y, x_query), best)
             coefficients, noise, found = put(draws.coefficients), components[index].noise, located[index]
             if found is not None:
-                return kernels.weigh(coefficients, found[0], targets, found[1], noise, put(best))
+                return kernels.get(kernels.weigh(coefficients, found[0], targets, found[1], noise, put(best)))
             table = kernels.constant(draws.basis.axis.table)
             functions = coefficients, put(np.asarray(draws.directions)), table, draws.depth
-            return kernels.weigh_projected(functions, points[0], targets, points[1], noise, put(best))
+            return kernels.get(
+                kernels.weigh_projected(functions, points[0], targets, points[1], noise, put(best))
+            )
 
-        scales = np.array([-n * math.log(math.sqrt(2 * math.pi) * each.noise) for each in components])
-
+        scales = np.array([n * each.noise_law.log_peak for each in components])
         by_replicate = np.zeros((REPLICATES, len(components), count, 3 + 2 * queries))
         by_replicate[..., 0] = -1e300
 
@@ -91,7 +99,7 @@ class PriorMethod:
             sums = by_replicate[replicate]
             for index, draws in self._chunks(replicate, stage, depths):
                 best = np.maximum((sums[..., 0] + scales[:, None]).max(axis=0), floor) - scales[index]
-                _merge(sums[index], kernels.get(weigh(index, draws, best)))
+                _merge(sums[index], weigh(index, draws, best))
 
         # Between stages the replicates share their best likelihood, and so drop hopeless draws sooner.
         for stage in range(len(_STAGES) - 1):
@@ -108,7 +116,7 @@ class PriorMethod:
             means, np.einsum("bcr,bcrp->bcp", shares, squares - means**2)
         )
 
-    def _chunks(self, replicate: int, stage: int, depths: list[int]) -> Iterator[tuple[int, Draws]]:
+    def _chunks(self, replicate: int, stage: int, depths: list[int]) -> Iterator[tuple[int, Any]]:
         """One replicate's share of the draws, a component and a bounded number at a time."""
         start, stop = (self.count * edge // REPLICATES for edge in (replicate, replicate + 1))
         start, stop = (start + (stop - start) * share // _STAGES[-1] for share in _STAGES[stage : stage + 2])
@@ -126,12 +134,32 @@ class PriorMethod:
 
 
 def _locate(kernels: Kernels, component: Any, depth: int, *points: np.ndarray) -> list[Any] | None:
-    if isinstance(component, MultiIndex):
-        return None
-    if isinstance(component, Barron):
+    if isinstance(component, FeaturePrior):
         return [kernels.as_located(kernels.put(component.features(at))) for at in points]
+    if not isinstance(component, Besov):
+        return None
     table = kernels.constant(component.series.basis.axis.table)
     return [kernels.locate(kernels.put(at), table, depth) for at in points]
+
+
+def _weigh_latents(
+    prior: LatentPrior, z: np.ndarray, prompts: tuple[np.ndarray, ...], best: np.ndarray
+) -> np.ndarray:
+    """`Kernels.weigh` through the user's function, which takes the points of several prompts as one list."""
+    (x, y, x_query), sums, step = prompts, [], max(_CALL_VALUES // len(z), 1)
+
+    def values(points: np.ndarray) -> np.ndarray:
+        return prior.evaluate(z, points.reshape(-1, prior.dim)).reshape(len(z), *points.shape[:2])
+
+    for rows in slices(len(y), step // max(y.shape[1], x_query.shape[1], 1)):
+        misfit = np.zeros((len(z), rows.stop - rows.start))
+        for part in slices(y.shape[1], step):
+            misfit += prior.noise_law.misfit(values(x[rows, part]) - y[rows, part])
+        at_queries = (
+            values(x_query[rows, part]).transpose(1, 2, 0) for part in slices(x_query.shape[1], step)
+        )
+        sums.append(weighted_sums(-misfit.T, at_queries, best[rows]))
+    return np.concatenate(sums)
 
 
 def _merge(sums: np.ndarray, new: np.ndarray) -> None:

@@ -10,6 +10,7 @@ import numpy as np
 
 from ..kernels import Array, Kernels
 from ..kernels.numba_backend import series_values
+from ..priors.gaussian_process import covariance_root
 from .cut import Cut
 from .features import BasisValues, is_sparse, sums_of_products, values_per_point
 
@@ -35,6 +36,10 @@ class Regression(ABC):
     def predictive(self, rows: Array, points: Array) -> tuple[Array, Any, Any]:
         """Given c, g at points [b, P, d] has mean `features` @ c + `offset`, and this `variance`."""
 
+    @abstractmethod
+    def root(self, row: Array, points: Array) -> np.ndarray:
+        """For one prompt, a root [P, rank] of the covariance of g at points [1, P, d], given c."""
+
 
 class SeriesRegression(Regression):
     energy: Array  # [B], the squared residual at c = 0
@@ -52,6 +57,14 @@ class SeriesRegression(Regression):
         """The mean of g [B, P, M] for each of the coefficients [B, K, M], and the variance around it."""
         features, offset, variance = self.predictive(slice(None), points)
         return features @ coefficients + offset, variance
+
+    def _tent(self, s: Array, t: Array, depth: int) -> Array:
+        """Stands for the covariance of the levels from `depth` on, over its value at zero."""
+        tent = 1.0
+        for axis in range(s.shape[2]):
+            gaps = abs(s[:, :, None, axis] - t[:, None, :, axis]) * 2.0 ** (depth + 1)
+            tent = tent * self.kernels.xp.clip(1 - gaps, 0.0, None)
+        return tent
 
     def _features(self, values: BasisValues) -> Array:
         return values.functions(self.cut.depth, self.cut.drawn) * self.amplitudes
@@ -86,6 +99,10 @@ class WhiteTail(SeriesRegression):
         values = BasisValues(self.kernels, self.cut.series.basis, self.cut.depth, points)
         return self._features(values), 0.0, self.cut.tail_variance
 
+    def root(self, row: Array, points: Array) -> np.ndarray:
+        tent = self._tent(points, points, self.cut.depth)
+        return covariance_root(self.cut.tail_variance * self.kernels.get(tent[0]))
+
     def values(self, points: Array, coefficients: Array) -> tuple[Array, Any]:
         cut, scaled = self.cut, coefficients * self.amplitudes[:, None]
         functions = BasisValues(self.kernels, cut.series.basis, cut.depth, points)
@@ -107,9 +124,18 @@ class GaussianTail(SeriesRegression):
 
     def predictive(self, rows: Array, points: Array) -> tuple[Array, Any, Any]:
         queries = self._at(points)
-        gain = self._covariance(queries, self._at(self.t[rows]), _all_pairs) @ self.whitener[rows]
+        gain = self._gain(rows, queries)
         variance = self._covariance(queries, queries, _same_point)[..., 0] - (gain * gain).sum(-1)
         return queries[2] - gain @ self.features[rows], gain @ self.targets[rows], variance
+
+    def root(self, row: Array, points: Array) -> np.ndarray:
+        queries = self._at(points)
+        gain = self._gain(row, queries)
+        covariance = self._covariance(queries, queries, _all_pairs) - gain @ gain.mT
+        return covariance_root(self.kernels.get(covariance[0]))
+
+    def _gain(self, rows: Array, queries: Any) -> Array:
+        return self._covariance(queries, self._at(self.t[rows]), _all_pairs) @ self.whitener[rows]
 
     def _at(self, t: Array) -> tuple[Array, BasisValues, Array]:
         assert self.cut.tail_depth is not None
@@ -118,7 +144,7 @@ class GaussianTail(SeriesRegression):
 
     def _covariance(self, left: Any, right: Any, inner: Callable[[Array, Array], Array]) -> Array:
         """Of the tail: that of the whole series, less that of the drawn terms."""
-        xp, series, axis = self.kernels.xp, self.cut.series, self.cut.series.basis.axis
+        series, axis = self.cut.series, self.cut.series.basis.axis
         (s, at_s, features_s), (t, at_t, features_t) = left, right
         covariance = -inner(features_s * ((self.high - self.low) ** 2 / 12), features_t)
         for level in range(axis.coarsest, at_s.depth):
@@ -127,12 +153,9 @@ class GaussianTail(SeriesRegression):
                 covariance += series.coarse_variance * scaling
             if level >= axis.first_detail:
                 covariance += series.amplitude(level) ** 2 / 3 * wavelets
-        # The deepest levels matter only between points that all but coincide; a tent stands for them.
-        tent = series.tail_variance(at_s.depth)
-        for index in range(series.basis.dim if inner is _all_pairs else 0):
-            gaps = xp.abs(s[:, :, None, index] - t[:, None, :, index]) * 2.0 ** (at_s.depth + 1)
-            tent = tent * xp.clip(1 - gaps, 0.0, None)
-        return covariance + tent
+        # The deepest levels matter only between points that all but coincide.
+        tent = self._tent(s, t, at_s.depth) if inner is _all_pairs else 1.0
+        return covariance + series.tail_variance(at_s.depth) * tent
 
 
 def _all_pairs(left: Array, right: Array) -> Array:

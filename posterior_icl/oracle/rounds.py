@@ -1,6 +1,7 @@
 """Spending draws on each prompt, in rounds, until its Monte Carlo error meets the tolerance."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from typing import Protocol
 
 import numpy as np
@@ -8,6 +9,7 @@ import numpy as np
 from ..errors import ConvergenceError
 from ..kernels import Kernels
 from ..threads import slices
+from .atoms import Atoms
 from .estimate import REPLICATES, Posterior, Replicates
 from .weights import Weights
 
@@ -16,24 +18,38 @@ _EXCLUDED = 25.0  # a sampler whose evidence cannot come within this log factor 
 _MAX_EFFORT = 6
 
 
+@dataclass(frozen=True)
+class Batch:
+    """The prompts that a sampler is built for."""
+
+    kernels: Kernels
+    x: np.ndarray  # [B, n, d]
+    y: np.ndarray  # [B, n]
+    points: np.ndarray  # [B, P, d], where g is wanted: the `PROBES` unless all is exact, then the queries
+    keys: np.ndarray  # [B]
+    tolerance: float
+
+
 class Sampler(Protocol):
-    """Covers c of the components, for a batch of B prompts, with R independent runs.
+    """Covers c of the components, for a batch of B prompts, with R independent runs."""
 
-    It is built with the points at which g is wanted: the `PROBES`, then the queries.
-    """
-
+    runs: int  # R: `REPLICATES`, or 1 for an exact posterior
     ceiling: np.ndarray  # [B], a log evidence that it will not exceed
     log_evidence: np.ndarray  # [B, c, R]; -inf until sampled
     ess: np.ndarray  # [B, c]
     squared_residual: np.ndarray  # [B, c], in units of the noise
-    values_per_point: int
     slack: float  # how many times the tolerance the error of its evidence may be
 
+    @property
+    def values_per_point(self) -> int: ...
     def draws(self, effort: int) -> int: ...
     def can_afford(self, effort: int) -> bool: ...
     def sample(self, rows: np.ndarray, effort: int) -> None: ...
     def moments(self, rows: np.ndarray, part: slice) -> tuple[np.ndarray, np.ndarray]:
         """At P of the points: each run's mean [b, c, R, P] and the variance within the runs [b, c, P]."""
+
+    def atoms(self, row: int, effort: int) -> list[Atoms]:
+        """Of one prompt, whose latest call to `sample` had this effort."""
 
 
 class Rounds:
@@ -52,8 +68,11 @@ class Rounds:
                 "the noise is too small beside the prior for float64: a covariance is singular"
             )
         self.included = self.ceilings > self.ceilings.max(axis=1, keepdims=True) - _EXCLUDED
+        self.runs, self.efforts = max(each.runs for each in samplers), np.zeros(len(self.ceilings), dtype=int)
 
     def run(self, tolerance: float, budget: float) -> None:
+        if self.runs == 1:
+            return
         rows = np.arange(len(self.included))
         for effort in range(_MAX_EFFORT + 1):
             used = [
@@ -87,7 +106,7 @@ class Rounds:
         )
 
     def _sample(self, rows: np.ndarray, effort: int) -> None:
-        waiting = self.included[rows]
+        waiting, self.efforts[rows] = self.included[rows], effort
         while waiting.any():
             for sampler, wanted in zip(self.samplers, waiting.T, strict=True):
                 if wanted.any():
@@ -98,16 +117,16 @@ class Rounds:
             )
             self.included[rows] |= waiting
 
-    def _collect(self, name: str, rows: np.ndarray, default: float) -> np.ndarray:
-        parts = [getattr(sampler, name)[rows] for sampler in self.samplers]
-        collected = np.full((len(rows), len(self.weights), *parts[0].shape[2:]), default)
-        for own, part in zip(self.members, parts, strict=True):
-            collected[:, own] = part
+    def _collect(self, name: str, rows: np.ndarray, default: float, *shape: int) -> np.ndarray:
+        collected = np.full((len(rows), len(self.weights), *shape), default)
+        for sampler, own, wanted in zip(self.samplers, self.members, self.included[rows].T, strict=True):
+            collected[np.flatnonzero(wanted)[:, None], own] = getattr(sampler, name)[rows[wanted]]
         return collected
 
     def _log_mass(self, rows: np.ndarray) -> np.ndarray:
         with np.errstate(divide="ignore"):
-            return self._collect("log_evidence", rows, -np.inf) + np.log(self.weights / REPLICATES)[:, None]
+            log_shares = np.log(self.weights / self.runs)[:, None]
+        return self._collect("log_evidence", rows, -np.inf, self.runs) + log_shares
 
     def _replicates(self, rows: np.ndarray) -> Replicates:
         return Replicates(self._log_mass(rows), self._collect("ess", rows, 1.0))
@@ -116,7 +135,7 @@ class Rounds:
         """The largest of each prompt's errors, over the tolerance."""
         replicates = self._replicates(rows)
         posterior = self.posterior(rows, 0, PROBES)
-        error = np.sqrt((posterior.mc_error**2).mean(axis=1) / (posterior.std**2).mean(axis=1))
+        error = np.sqrt((posterior.mc_error**2).mean(axis=1) / ((posterior.std**2).mean(axis=1) + 1e-300))
         # Runs that disagree by whole log units have not yet met the draws that carry their weight.
         log_mass, unseen = self._log_mass(rows), np.zeros(len(rows))
         for own in self.members:
@@ -124,7 +143,8 @@ class Rounds:
             runs = np.maximum(runs - replicates.log_evidence[:, None], -1e6) + np.log(REPLICATES)
             hidden = np.minimum(runs.max(axis=1) + np.minimum(runs.var(axis=1), _EXCLUDED), 0)
             unseen += np.where(runs.var(axis=1) > 1, np.exp(hidden), 0)
-        uneven = np.maximum(replicates.ess**-0.5, replicates.evidence_error) / self.samplers[0].slack
+        slack = np.where(self.included[rows], [each.slack for each in self.samplers], 1).max(axis=1)
+        uneven = np.maximum(replicates.ess**-0.5, replicates.evidence_error) / slack
         return np.max([error, uneven, unseen], axis=0) / tolerance
 
     def posterior(self, rows: np.ndarray, first: int, points: int) -> Posterior:
@@ -132,12 +152,12 @@ class Rounds:
         replicates, components = self._replicates(rows), len(self.weights)
         result = Posterior.empty(len(rows), points, components)
         per_point = len(rows) * max(
-            components * REPLICATES, *(each.values_per_point for each in self.samplers)
+            components * self.runs, *(each.values_per_point for each in self.samplers)
         )
         for part in slices(points, max(64, self.kernels.job_values // per_point)) or [slice(0, 0)]:
             count = part.stop - part.start
             means, within = (
-                np.zeros((len(rows), components, REPLICATES, count)),
+                np.zeros((len(rows), components, self.runs, count)),
                 np.zeros((len(rows), components, count)),
             )
             for sampler, own, wanted in zip(self.samplers, self.members, self.included[rows].T, strict=True):
@@ -160,3 +180,9 @@ class Rounds:
         """For each prompt, under the given component."""
         rows = np.arange(len(component))
         return self._collect("squared_residual", rows, 0.0)[rows, component]
+
+    def atoms(self, row: int) -> Iterator[tuple[int, Atoms, bool]]:
+        """Those of one prompt, each with its component and whether they are exact."""
+        for sampler, own, wanted in zip(self.samplers, self.members, self.included[row], strict=True):
+            for atoms in sampler.atoms(row, int(self.efforts[row])) if wanted else ():
+                yield own[atoms.member], atoms, sampler.runs == 1

@@ -6,32 +6,46 @@ from .barron import Barron
 from .base import Prior, Tasks, same_distribution
 from .besov import Besov, MultiIndex, WaveletPrior
 from .functions import Functions
-from .inputs import RecordedInputs
+from .gaussian_process import GaussianProcess
+from .inputs import NAMED_INPUTS, Recorded
+from .latent import LatentPrior
+from .linear import FeaturePrior, Linear, SparseLinear, TaskPool
 from .mixture import Mixture
 
 __all__ = [
     "Barron",
     "Besov",
+    "FeaturePrior",
     "Functions",
+    "GaussianProcess",
+    "LatentPrior",
+    "Linear",
     "Mixture",
     "MultiIndex",
     "Prior",
+    "SparseLinear",
+    "TaskPool",
     "Tasks",
     "WaveletPrior",
     "from_description",
     "same_distribution",
 ]
 
+_FAMILIES: dict[str, Any] = {
+    each.__name__: each
+    for each in (Barron, Besov, GaussianProcess, LatentPrior, Linear, MultiIndex, SparseLinear, TaskPool)
+}
+
 
 def from_description(description: dict[str, Any]) -> Prior:
-    """The prior that `Prior.describe` wrote down. Custom `inputs` come back as their fingerprint alone."""
+    """The prior that `Prior.describe` wrote down. A user's code or pool comes back as its fingerprint."""
     fields = dict(description)
     family = fields.pop("family", None)
     if family == "Mixture":
         return Mixture([from_description(each) for each in fields["components"]], fields["weights"])
-    families: dict[str, Any] = {each.__name__: each for each in (Barron, Besov, MultiIndex)}
-    if family not in families:
+    if family not in _FAMILIES:
         raise ValueError(f"unknown family of priors {family!r}")
-    if fields.get("inputs") is not None:
-        fields["inputs"] = RecordedInputs(fields["inputs"])
-    return families[family](**fields)
+    for name in ("inputs", "function", "tasks"):
+        if isinstance(fields.get(name), str) and fields[name] not in NAMED_INPUTS:
+            fields[name] = Recorded(fields[name])
+    return _FAMILIES[family](**fields)

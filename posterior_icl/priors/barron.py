@@ -11,14 +11,14 @@ from ..checks import positive, whole
 from ..errors import LimitError
 from ..kernels.numba_backend import uniforms
 from ..streams import generator
-from .component import Component
-from .inputs import Ball
+from .inputs import draw_inputs
+from .linear import FeaturePrior
 
 MAX_DIM, MAX_WAVES = 100, 128
 
 
 @dataclass(frozen=True, eq=False)
-class Barron(Component):
+class Barron(FeaturePrior):
     """Σ (a cos ωᵀx + b sin ωᵀx) scale / √waves on the unit ball, with a and b uniform on [-1, 1].
 
     The frequencies ω belong to the class: `frequency_seed` draws them once, uniformly from the ball of
@@ -33,6 +33,8 @@ class Barron(Component):
     frequency_seed: int = 0
     inputs: Any = None
 
+    domain = default_inputs = "ball"
+
     def _checked_settings(self) -> dict[str, Any]:
         sizes = {name: whole(name, getattr(self, name), 1) for name in ("dim", "waves")}
         if sizes["dim"] > MAX_DIM or sizes["waves"] > MAX_WAVES:
@@ -41,13 +43,10 @@ class Barron(Component):
         return {**sizes, **scales, "frequency_seed": whole("frequency_seed", self.frequency_seed)}
 
     @cached_property
-    def domain(self) -> Ball:
-        return Ball(self.dim)
-
-    @cached_property
     def frequencies(self) -> np.ndarray:
         """[waves, d]."""
-        return self.bandwidth * self.domain.uniform(generator(self.frequency_seed, "class"), self.waves)
+        rng = generator(self.frequency_seed, "class")
+        return self.bandwidth * draw_inputs("ball", rng, (self.waves, self.dim))
 
     @property
     def amplitude(self) -> float:
@@ -68,30 +67,8 @@ class Barron(Component):
         angles = x @ self.frequencies.T
         return self.amplitude * np.concatenate([np.cos(angles), np.sin(angles)], axis=-1)
 
-    def depth_for(self, n: int, share: float) -> int:
-        return 0
-
     def size(self, depth: int) -> int:
         return 2 * self.waves
 
-    def draw(self, keys: np.ndarray, depth: int) -> "WaveDraws":
-        return WaveDraws(self, 2 * uniforms(keys, self.size(depth)) - 1)
-
-
-@dataclass(frozen=True)
-class WaveDraws:
-    """Functions from a `Barron` prior."""
-
-    prior: Barron
-    coefficients: np.ndarray  # [M, 2 waves]
-    depth = 0
-
-    def __len__(self) -> int:
-        return len(self.coefficients)
-
-    def __getitem__(self, rows: Any) -> "WaveDraws":
-        return WaveDraws(self.prior, self.coefficients[rows])
-
-    def __call__(self, x: np.ndarray) -> np.ndarray:
-        """Each function at its own points: [M, P, d] to [M, P]."""
-        return (self.prior.features(x) @ self.coefficients[..., None])[..., 0]
+    def coefficients(self, keys: np.ndarray) -> np.ndarray:
+        return 2 * uniforms(keys, 2 * self.waves) - 1

@@ -11,7 +11,6 @@ from ..errors import LimitError
 from ..streams import Seed, generator, keys
 from ..threads import map_threads, slices
 from .functions import Functions
-from .inputs import Domain, draw_inputs
 
 MAX_VALUES = 2**31  # float64 values that one call may return
 TASK_SHARE = 2e-3  # of the posterior variance, that the cut may remove from a task
@@ -25,6 +24,7 @@ class Tasks:
     x_query: np.ndarray  # [B, q, d]
     truth: np.ndarray  # [B, q], without noise
     component: np.ndarray  # [B], positions in `prior.components`
+    y_query: np.ndarray  # [B, q], `truth` with noise
 
 
 class Prior(ABC):
@@ -43,7 +43,16 @@ class Prior(ABC):
 
     @property
     @abstractmethod
-    def domain(self) -> Domain: ...
+    def bound(self) -> float:
+        """An upper bound on |g| over the support; infinite if there is none."""
+
+    @abstractmethod
+    def check_inputs(self, name: str, x: np.ndarray) -> None:
+        """Raise a ValueError if any of the points [..., d] lies outside the domain."""
+
+    @abstractmethod
+    def draw_inputs(self, rng: np.random.Generator, count: int) -> np.ndarray:
+        """[count, d]."""
 
     @abstractmethod
     def describe(self) -> dict[str, Any]:
@@ -55,34 +64,34 @@ class Prior(ABC):
     def __hash__(self) -> int:
         return hash(repr(self.describe()))
 
-    @property
-    def bound(self) -> float:
-        """An upper bound on |g| over the support."""
-        return max(component.bound for component in self.components)
-
-    def draw_inputs(self, rng: np.random.Generator, count: int) -> np.ndarray:
-        return draw_inputs(self.inputs, self.domain, rng, count)
-
     def sample(self, count: int, n: int, queries: int = 1, seed: Seed = 0, stream: str = "tasks") -> Tasks:
         """`count` prompts of `n` examples. "training" and "validation" are the other streams."""
         count, n, queries = whole("count", count), whole("n", n), whole("queries", queries)
-        _check_size(count * (n + queries + 1) * (self.dim + 1))
+        check_size(count * (n + queries + 1) * (self.dim + 1))
         depths = [each.depth_for(n, TASK_SHARE) for each in self.components]
         rng = generator(seed, stream)
         component, function_keys, noise_keys = self._pick(rng, count), keys(rng, count), keys(rng, count)
         x = self.draw_inputs(rng, count * n).reshape(count, n, self.dim)
         x_query = self.draw_inputs(rng, count * queries).reshape(count, queries, self.dim)
-        y, truth = np.empty((count, n)), np.empty((count, queries))
+        y, truth, y_query = np.empty((count, n)), np.empty((count, queries)), np.empty((count, queries))
+        laws = [each.noise_law for each in self.components]
 
         def fill(job: tuple[int, np.ndarray]) -> None:
             index, rows = job
-            draws = self.components[index].draw(function_keys[rows], depths[index])
-            y[rows], truth[rows] = draws(x[rows]), draws(x_query[rows])
+            y[rows], truth[rows] = self.components[index].values(
+                function_keys[rows], depths[index], x[rows], x_query[rows]
+            )
 
         def add_noise(rows: slice) -> None:
-            noise = generator(int(noise_keys[rows.start]) % 2**63, stream).standard_normal(y[rows].shape)
-            noise *= deviations[rows, None]
-            y[rows] += noise
+            rng = generator(int(noise_keys[rows.start]) % 2**63, stream)
+            for clean, noisy in ((y[rows], y[rows]), (truth[rows], y_query[rows])):
+                noise = rng.standard_normal(clean.shape)
+                noise *= deviations[rows, None]
+                for index, law in enumerate(laws):
+                    if law.family != "gaussian":
+                        own = component[rows] == index
+                        noise[own] = law.draw(rng, noise[own].shape)
+                np.add(clean, noise, out=noisy)
 
         jobs = []
         for index, each in enumerate(self.components):
@@ -92,7 +101,7 @@ class Prior(ABC):
         map_threads(fill, jobs)
         deviations = np.array([each.noise for each in self.components])[component]
         map_threads(add_noise, slices(count, _CHUNK_VALUES // (n + 1)))
-        return Tasks(x, y, x_query, truth, component)
+        return Tasks(x, y, x_query, truth, component, y_query)
 
     def functions(self, count: int, seed: Seed = 0, n: int = 128) -> Functions:
         """`count` regression functions, cut deep enough for prompts of `n` examples."""
@@ -101,7 +110,7 @@ class Prior(ABC):
 
     def draw_functions(self, rng: np.random.Generator, count: int, depths: list[int]) -> Functions:
         pairs = list(zip(self.components, depths, strict=True))
-        _check_size(count * max(each.size(depth) for each, depth in pairs))
+        check_size(count * max(each.size(depth) for each, depth in pairs))
         component, function_keys = self._pick(rng, count), keys(rng, count)
         groups = [
             each.draw(function_keys[component == index], depth) for index, (each, depth) in enumerate(pairs)
@@ -124,7 +133,7 @@ def _shares(prior: Prior) -> dict[Prior, float]:
     return {component: round(share, 12) for component, share in shares.items() if share}
 
 
-def _check_size(values: int) -> None:
+def check_size(values: int) -> None:
     if values > MAX_VALUES:
         raise LimitError(
             f"this needs {values:,} values and the limit is {MAX_VALUES:,}; ask in smaller batches"

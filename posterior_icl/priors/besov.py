@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -15,7 +14,6 @@ from ..threads import slices
 from ..wavelets import BASES, tensor_basis, vanishing_moments
 from .component import Component
 from .functions import Draws
-from .inputs import Ball, Cube
 from .series import Series
 
 MAX_BESOV_DIM, MAX_AMBIENT_DIM, MAX_INDEX_DIM = 3, 20, 2
@@ -96,13 +94,11 @@ class Besov(WaveletPrior):
     inputs: Any = None
     extra_levels: int = 0
 
+    domain = default_inputs = "cube"
+
     @property
     def index_dim(self) -> int:  # type: ignore[override]
         return self.dim
-
-    @cached_property
-    def domain(self) -> Cube:
-        return Cube(self.dim)
 
     def _check_dimensions(self, dim: int) -> None:
         if dim > MAX_BESOV_DIM:
@@ -127,9 +123,7 @@ class MultiIndex(WaveletPrior):
     inputs: Any = None
     extra_levels: int = 0
 
-    @cached_property
-    def domain(self) -> Ball:
-        return Ball(self.dim)
+    domain = default_inputs = "ball"
 
     def _check_dimensions(self, dim: int) -> None:
         vars(self)["index_dim"] = whole("index_dim", self.index_dim, 1)

@@ -1,31 +1,38 @@
 """What every single prior, as opposed to a mixture, provides."""
 
+import math
 from abc import abstractmethod
 from dataclasses import fields
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
 from .base import Prior
-from .inputs import fingerprint
+from .inputs import DOMAIN_CHECKS, Recorded, draw_inputs, fingerprint, probe_generator
+from .noise import Noise
 
 
 class Component(Prior):
     """Subclasses are frozen dataclasses, whose fields are their settings."""
 
+    domain: ClassVar[str | None] = None  # "cube", "ball", or None for all of space
+    default_inputs: ClassVar[str] = "normal"
+
     noise: float
+    inputs_fingerprint: str  # equal for two priors that draw the same points from the same generator
 
     def __post_init__(self) -> None:
         vars(self).update(self._checked_settings())
-        vars(self)["_fingerprint"] = fingerprint(self.inputs, self.domain)
+        if isinstance(self.inputs, Recorded):
+            vars(self)["inputs_fingerprint"] = self.inputs.fingerprint
+        else:
+            vars(self)["inputs_fingerprint"] = fingerprint(self.draw_inputs(probe_generator(), 64))
+        if isinstance(self.inputs, str) and self.inputs == self.default_inputs:
+            vars(self)["inputs"] = None
 
     @abstractmethod
     def _checked_settings(self) -> dict[str, Any]:
         """Fields in their plain types; or an error that names the faulty one."""
-
-    @abstractmethod
-    def depth_for(self, n: int, share: float) -> int:
-        """Where to cut drawn functions, to leave out this share of the posterior variance at length n."""
 
     @abstractmethod
     def size(self, depth: int) -> int:
@@ -35,6 +42,22 @@ class Component(Prior):
     def draw(self, keys: np.ndarray, depth: int) -> Any:
         """One function a key: a sequence that maps points [M, P, d] to values [M, P]."""
 
+    def depth_for(self, n: int, share: float) -> int:
+        """Where to cut drawn functions, to leave out this share of the posterior variance at length n."""
+        return 0
+
+    def values(self, keys: np.ndarray, depth: int, *points: np.ndarray) -> list[np.ndarray]:
+        """One function a key, at each set of points."""
+        return list(map(self.draw(keys, depth), points))
+
+    @property
+    def bound(self) -> float:
+        return math.inf
+
+    @property
+    def noise_law(self) -> Noise:
+        return Noise(self.noise)
+
     @property
     def components(self) -> tuple[Any, ...]:
         return (self,)
@@ -43,7 +66,20 @@ class Component(Prior):
     def weights(self) -> tuple[float, ...]:
         return (1.0,)
 
+    def check_inputs(self, name: str, x: np.ndarray) -> None:
+        if self.domain is not None:
+            DOMAIN_CHECKS[self.domain](name, x)
+
+    def draw_inputs(self, rng: np.random.Generator, count: int) -> np.ndarray:
+        if self.inputs is None:
+            return draw_inputs(self.default_inputs, rng, (count, self.dim))
+        x = draw_inputs(self.inputs, rng, (count, self.dim))
+        self.check_inputs("inputs", x)
+        return x
+
     def describe(self) -> dict[str, Any]:
         settings = {field.name: getattr(self, field.name) for field in fields(self)}  # type: ignore[arg-type]
         settings = {name: list(it) if isinstance(it, tuple) else it for name, it in settings.items()}
-        return {"family": type(self).__name__, **settings, "inputs": vars(self)["_fingerprint"]}
+        if not isinstance(self.inputs, str | None):
+            settings["inputs"] = self.inputs_fingerprint
+        return {"family": type(self).__name__, **settings}

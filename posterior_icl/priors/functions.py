@@ -75,10 +75,10 @@ class Functions:
             or points.shape[:-2] not in ((), (len(self),))
         ):
             raise ValueError(f"expected x [P, {dim}] or [{len(self)}, P, {dim}]; got {list(np.shape(x))}")
-        self.prior.domain.check("x", points)
-        points = np.broadcast_to(points, (len(self), *points.shape[-2:]))
-        values = np.empty(points.shape[:2])
+        self.prior.check_inputs("x", points)
+        values = np.empty((len(self), points.shape[-2]))
         for index, draws in enumerate(self.groups):
             rows = self.component == index
-            values[rows] = draws(points[rows])
+            own = points[rows] if points.ndim == 3 else np.broadcast_to(points, (len(draws), *points.shape))
+            values[rows] = draws(own)
         return like(x, values)

@@ -8,8 +8,6 @@ import numpy as np
 
 from ..prompts import as_finite
 from .base import Prior
-from .besov import WaveletPrior
-from .inputs import Domain
 
 
 class Mixture(Prior):
@@ -36,13 +34,12 @@ class Mixture(Prior):
         total = 1.0 if math.isclose(math.fsum(flat), 1, rel_tol=1e-14) else math.fsum(flat)
         self._weights = tuple(weight / total for weight in flat)
         self._components = tuple(component for prior in priors for component in prior.components)
-        if len({(each.domain, each.describe()["inputs"]) for each in self._components}) > 1:
+        if len({(each.dim, each.inputs_fingerprint) for each in self._components}) > 1:
+            given = {f"{it.inputs or it.default_inputs!r} with dim={it.dim}" for it in self._components}
             raise ValueError(
-                "the components of a Mixture must share their domain, dim and inputs: "
-                "the posterior's weights assume one distribution of X"
+                "the components of a Mixture must share their dim and inputs, within each one's domain: the "
+                f"posterior's weights assume one distribution of X. They have {' and '.join(sorted(given))}"
             )
-        if len({isinstance(each, WaveletPrior) for each in self._components}) > 1:
-            raise ValueError("a Mixture holds either wavelet priors or Barron priors, not both")
         self.dim, self.inputs = self._components[0].dim, self._components[0].inputs
 
     @property
@@ -54,8 +51,18 @@ class Mixture(Prior):
         return self._weights
 
     @property
-    def domain(self) -> Domain:
-        return self._components[0].domain
+    def bound(self) -> float:
+        return max(component.bound for component in self._components)
+
+    def check_inputs(self, name: str, x: np.ndarray) -> None:
+        for component in {each.domain: each for each in self._components}.values():
+            component.check_inputs(name, x)
+
+    def draw_inputs(self, rng: np.random.Generator, count: int) -> np.ndarray:
+        x = self._components[0].draw_inputs(rng, count)
+        if len({each.domain for each in self._components}) > 1:
+            self.check_inputs("inputs", x)
+        return x
 
     def describe(self) -> dict[str, Any]:
         components = [component.describe() for component in self._components]

@@ -21,7 +21,7 @@ class Curriculum:
         self._phases: list[tuple[float, list[Prior]]] = []
         if not recipe.dimension_curriculum + recipe.smoothness_curriculum:
             return
-        if not isinstance(components[0], WaveletPrior):
+        if not all(isinstance(each, WaveletPrior) for each in components):
             raise ValueError("the curricula need a Besov or multi-index prior; set both to 0")
         alphas = sorted({each.alpha for each in components}, reverse=True)
         if recipe.dimension_curriculum:

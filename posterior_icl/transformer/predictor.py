@@ -46,8 +46,8 @@ class TransformerPredictor:
 
     def __call__(self, x: Any, y: Any, x_query: Any) -> Any:
         prompts = read_prompts(x, y, x_query, self.prior.dim)
-        self.prior.domain.check("x", prompts.x)
-        self.prior.domain.check("x_query", prompts.x_query)
+        self.prior.check_inputs("x", prompts.x)
+        self.prior.check_inputs("x_query", prompts.x_query)
         n, (shortest, longest) = prompts.y.shape[1], self.lengths
         if not shortest <= n <= longest:
             message = f"this transformer was trained on n from {shortest} to {longest}, not on n = {n}"

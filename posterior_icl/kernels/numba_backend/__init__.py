@@ -4,17 +4,21 @@ import numpy as np
 
 from ...threads import map_threads as map_jobs
 from ...threads import thread_count as job_count
-from .design import gram, most_crowded, series_values, translate_values
+from .design import gram, most_crowded, scatter_sum, series_values, translate_values
 from .evidence import direction_evidence
+from .pool import pool_moments
 from .projected import weigh_projected
+from .quantiles import mixture_quantiles
 from .random import normals, prompt_keys, uniforms
-from .triangular import cholesky, draw_block, invert_upper, solve
+from .stationary import correlations
+from .triangular import cholesky, draw_block, invert_upper, solve, whiten
 from .weighing import as_located, locate, weigh
 
 __all__ = [
     "as_located",
     "cholesky",
     "constant",
+    "correlations",
     "direction_evidence",
     "draw_block",
     "get",
@@ -24,16 +28,20 @@ __all__ = [
     "job_values",
     "locate",
     "map_jobs",
+    "mixture_quantiles",
     "most_crowded",
     "normals",
+    "pool_moments",
     "prompt_keys",
     "put",
+    "scatter_sum",
     "series_values",
     "solve",
     "translate_values",
     "uniforms",
     "weigh",
     "weigh_projected",
+    "whiten",
     "xp",
 ]
 

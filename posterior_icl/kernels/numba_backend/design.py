@@ -158,3 +158,17 @@ def _most_crowded(t: np.ndarray, cells: int, counts: np.ndarray, out: np.ndarray
             counts[cell] += 1
             most = max(most, counts[cell])
         out[prompt] = most
+
+
+def scatter_sum(values: np.ndarray, cells: np.ndarray, size: int) -> np.ndarray:
+    """Add each of the values [B, T] to its cell, of T in all: [B, size]."""
+    out = np.zeros((len(values), size))
+    _scatter_sum(values, cells.reshape(-1), out)
+    return out
+
+
+@kernel
+def _scatter_sum(values: np.ndarray, cells: np.ndarray, out: np.ndarray) -> None:
+    for row in range(len(values)):
+        for position, cell in enumerate(cells):
+            out[row, np.uint64(cell)] += values[row, position]

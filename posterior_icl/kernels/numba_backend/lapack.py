@@ -12,7 +12,8 @@ from numba.extending import get_cython_function_address
 
 from ..compiling import inlined, intrinsic
 
-_LOWER, _NO = ord("L"), ord("N")
+_LOWER = _LEFT = ord("L")
+_NO = ord("N")
 
 
 def _routine(library: str, name: str, arguments: int) -> Any:
@@ -22,6 +23,7 @@ def _routine(library: str, name: str, arguments: int) -> Any:
 
 
 _syrk, _trtri = _routine("blas", "dsyrk", 10), _routine("lapack", "dtrtri", 6)
+_trsm = _routine("blas", "dtrsm", 11)
 _potrf, _potrs = _routine("lapack", "dpotrf", 5), _routine("lapack", "dpotrs", 8)
 
 
@@ -65,3 +67,11 @@ def solve(factor: np.ndarray, vectors: np.ndarray, status: np.ndarray) -> None:
     """Replace each row v of `vectors` by (RᵀR)⁻¹ v."""
     size, count = _at(np.int32(len(factor))), _at(np.int32(len(vectors)))
     _potrs(_at(np.uint8(_LOWER)), size, count, _at(factor), size, _at(vectors), size, _at(status))
+
+
+@inlined
+def whiten(factor: np.ndarray, vectors: np.ndarray) -> None:
+    """Replace each row v of `vectors` by R⁻ᵀ v."""
+    size, count, no = _at(np.int32(len(factor))), _at(np.int32(len(vectors))), _at(np.uint8(_NO))
+    left, lower = _at(np.uint8(_LEFT)), _at(np.uint8(_LOWER))
+    _trsm(left, lower, no, no, size, count, _at(1.0), _at(factor), size, _at(vectors), size)

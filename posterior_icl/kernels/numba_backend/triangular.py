@@ -41,6 +41,19 @@ def _solve(factors: np.ndarray, vectors: np.ndarray, status: np.ndarray) -> None
         lapack.solve(factors[index], vectors[index], status)
 
 
+def whiten(factors: np.ndarray, vectors: np.ndarray) -> np.ndarray:
+    """R⁻ᵀ v for each row v of [B, m, K]."""
+    out = np.array(vectors, order="C")
+    _whiten(factors, out)
+    return out
+
+
+@kernel
+def _whiten(factors: np.ndarray, vectors: np.ndarray) -> None:
+    for index in range(len(factors) if vectors.size else 0):
+        lapack.whiten(factors[index], vectors[index])
+
+
 def invert_upper(factors: np.ndarray) -> np.ndarray:
     out = np.array(factors, order="C")
     _invert_upper(out, np.zeros(1, np.int32))

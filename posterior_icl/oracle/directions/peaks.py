@@ -17,7 +17,7 @@ from .chart import Chart, with_swapped_columns
 from .clouds import by_index_dim
 from .frames import log_volume
 from .modes import Modes, best_log_mass, find_modes, starting_frames, united
-from .picks import Picks, given_frames, padded
+from .picks import Picks, draw_given_frames, padded
 
 _SEARCHES = 6
 _WIDEST = 0.2  # root mean square angle; a wider peak is seldom alone or near a Gaussian
@@ -118,9 +118,12 @@ def _log_masses(
     kernels: Kernels, cut: Cut, modes: Modes, x: np.ndarray, y: np.ndarray, key: np.ndarray
 ) -> np.ndarray:
     """Laplace's approximation under the true prior, which may rule out what its Gaussian stand-in allows."""
-    prompt = x[None], y[None], x[None, :0]
-    at_peaks = [given_frames(kernels, cut, frame[None], prompt, key[None], 64, 0.0) for frame in modes.frames]
-    return np.concatenate([each.log_evidence for each in at_peaks]) + modes.log_share
+    draws = (
+        draw_given_frames(kernels, cut, it[None], (x[None], y[None]), key[None], 64, 0.0)
+        for it in modes.frames
+    )
+    log_weights = np.concatenate([kernels.get(each.log_weights) for each in draws])
+    return Weights.from_log(log_weights).log_total + modes.log_share
 
 
 def _draw(

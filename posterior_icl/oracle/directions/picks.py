@@ -5,13 +5,14 @@ from dataclasses import dataclass, fields, replace
 
 import numpy as np
 
-from ...kernels import Kernels
+from ...kernels import Array, Kernels
 from ...priors.besov import MAX_INDEX_DIM
 from ...priors.functions import project
 from ...threads import slices
+from ..atoms import Atoms
 from ..cut import Cut
 from ..proposal import Proposal
-from ..regression import regressions, values_per_prompt, values_per_query
+from ..regression import SeriesRegression, regressions, values_per_prompt
 from ..sweep import sweep
 from ..weights import Weights
 
@@ -55,20 +56,79 @@ def values_per_frame(cut: Cut, n: int, points: int, draws: int) -> int:
     return values_per_prompt(cut, n, points) + draws * (len(cut.drawn) + points)
 
 
-def given_frames(
+@dataclass(frozen=True)
+class FrameDraws:
+    """A few weighted draws of the coefficients for each of S frames."""
+
+    regression: SeriesRegression
+    frames: np.ndarray  # [S, d, p]
+    coefficients: Array  # [S, K, draws]
+    log_weights: Array  # [S, draws]; their sum estimates the frame's evidence
+    squared_residual: Array  # [S]
+
+    def summary(self, points: np.ndarray) -> GivenFrames:
+        regression, kernels, weights = (
+            self.regression,
+            self.regression.kernels,
+            Weights.from_log(self.log_weights),
+        )
+        get, shares = kernels.get, weights.normalised[..., None]
+        mean, variance = np.empty((2, *points.shape[:2]))
+        step = kernels.job_values // (len(points) * (regression.values_per_point + shares.shape[1]))
+        for part in slices(points.shape[1], max(step, 256)):
+            values, rest = regression.values(
+                kernels.put(project(points[:, part], self.frames)), self.coefficients
+            )
+            centre = values @ shares
+            values -= centre
+            mean[:, part], variance[:, part] = get(centre[..., 0]), get((values**2 @ shares)[..., 0] + rest)
+        return GivenFrames(get(weights.log_total), get(self.squared_residual), mean, variance)
+
+    def atoms(self, x: np.ndarray, y: np.ndarray, log_weights: np.ndarray, member: int) -> Atoms:
+        """For frames of the one prompt x [n, d], y [n], which have these weights as picks."""
+        kernels, cut, frames, coefficients = (
+            self.regression.kernels,
+            self.regression.cut,
+            self.frames,
+            self.coefficients,
+        )
+        put, get, draws = kernels.put, kernels.get, coefficients.shape[2]
+        seen = slice(None if cut.tail_depth else 0)  # a white tail does not depend on the examples
+
+        # Built anew, since the matrices of all the frames would not fit in memory together.
+        def regression_of(some: np.ndarray) -> SeriesRegression:
+            return regressions(
+                kernels, [cut], put(project(x[seen], some)), put(np.tile(y[seen], (len(some), 1)))
+            )[0]
+
+        def moments(chosen: np.ndarray, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            values, rest = regression_of(frames).values(put(project(points, frames)), coefficients)
+            return get(values)[chosen // draws, :, chosen % draws], get(rest + 0 * values[..., 0])[
+                chosen // draws
+            ]
+
+        def root(frame: int, points: np.ndarray) -> np.ndarray:
+            return regression_of(frames[frame, None]).root(
+                slice(None), put(project(points, frames[frame, None]))
+            )
+
+        return Atoms((get(self.log_weights) + log_weights[:, None]).ravel(), moments, root, draws, member)
+
+
+def draw_given_frames(
     kernels: Kernels,
     cut: Cut,
     frames: np.ndarray,
-    prompts: tuple[np.ndarray, np.ndarray, np.ndarray],
+    prompts: tuple[np.ndarray, np.ndarray],
     keys: np.ndarray,
     draws: int,
     refine_from: float,
-) -> GivenFrames:
-    """Each frame makes its prompt (x, y, points) a Besov regression, sampled here with a few draws.
+) -> FrameDraws:
+    """Each frame makes its prompt (x, y) a Besov regression, sampled here with a few draws.
 
     A proposal is refined if some coefficient lies `refine_from` of the way to the end of its range.
     """
-    put, get, (x, y, points) = kernels.put, kernels.get, prompts
+    put, (x, y) = kernels.put, prompts
     frames, rows = frames[..., : cut.series.basis.dim], put(np.arange(len(frames)))
     (regression,) = regressions(kernels, [cut], put(project(x, frames)), put(y))
     proposal = Proposal(regression)
@@ -77,16 +137,5 @@ def given_frames(
         proposal.refine(rows[reach >= refine_from], 0.5, 40)
     log_likelihood, squares = proposal.log_likelihood(rows)
     offsets, log_weights = sweep(proposal, slice(None), put(keys), 1, draws)
-    weights, coefficients = Weights.from_log(log_weights[:, 0]), proposal.mean[..., None] + offsets[:, :, 0]
-    shares = weights.normalised[..., None]
-
-    mean, variance = np.empty((2, *points.shape[:2]))
-    step = kernels.job_values // (len(frames) * (values_per_query(cut, y.shape[1]) + draws))
-    for part in slices(points.shape[1], max(step, 256)):
-        values, rest = regression.values(put(project(points[:, part], frames)), coefficients)
-        centre = values @ shares
-        values -= centre
-        mean[:, part], variance[:, part] = get(centre[..., 0]), get((values**2 @ shares)[..., 0] + rest)
-    return GivenFrames(
-        get(log_likelihood + weights.log_total) - math.log(draws), get(squares), mean, variance
-    )
+    log_weights = log_weights[:, 0] + (log_likelihood[:, None] - math.log(draws))
+    return FrameDraws(regression, frames, proposal.mean[..., None] + offsets[:, :, 0], log_weights, squares)

@@ -35,8 +35,8 @@ class Construction(nn.Module):
     @torch.no_grad()
     def forward(self, x: Any, y: Any, x_query: Any) -> Any:
         prompts, like = read_prompts(x, y, x_query, self.prior.dim), next(self.parameters())
-        self.prior.domain.check("x", prompts.x)
-        self.prior.domain.check("x_query", prompts.x_query)
+        self.prior.check_inputs("x", prompts.x)
+        self.prior.check_inputs("x_query", prompts.x_query)
         predictions = np.empty(prompts.x_query.shape[:2])
         for columns in slices(prompts.x_query.shape[1], self.queries_a_sequence):
             tokens = prompts.y.shape[1] + columns.stop - columns.start

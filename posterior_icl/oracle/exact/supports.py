@@ -1,0 +1,77 @@
+"""Linear regression with Gaussian weights: a ridge regression on each support that the prior allows."""
+
+import itertools
+import math
+from functools import lru_cache
+
+import numpy as np
+
+from ...kernels import Array, Kernels
+from ...priors import Linear, SparseLinear
+from ..atoms import Atoms
+from ..rounds import Batch
+from ..weights import Weights
+from .base import WeightPosterior, triangles
+
+
+@lru_cache(maxsize=8)
+def _supports(dim: int, nonzeros: int) -> tuple[np.ndarray, np.ndarray]:
+    """Each support [S, s], and the flat positions of its block in a d × d matrix [S s²]."""
+    supports = np.array(list(itertools.combinations(range(dim), nonzeros)))
+    return supports, (supports[:, :, None] * dim + supports[:, None]).ravel()
+
+
+class SupportPosterior(WeightPosterior):
+    def __init__(self, prior: Linear | SparseLinear, batch: Batch) -> None:
+        kernels, (count, n, dim) = batch.kernels, batch.x.shape
+        self.prior, self.factors = prior, triangles(kernels, batch.x, batch.y, prior.noise)
+        self.supports, self.cells = _supports(dim, prior.nonzeros)
+        self.log_scale = n * prior.noise_law.log_peak - math.log(len(self.supports))
+        log_weights, means, roots = self._fit(kernels, self.factors)
+        weights = Weights.from_log(log_weights)
+        super().__init__(batch, kernels.get(weights.log_total))
+
+        def total(values: Array, cells: np.ndarray, *shape: int) -> Array:
+            weighted = (weights.normalised[..., None] * values.reshape(*log_weights.shape, -1)).reshape(
+                count, -1
+            )
+            return kernels.scatter_sum(weighted, kernels.constant(cells), math.prod(shape)).reshape(
+                -1, *shape
+            )
+
+        self.mean = total(means, self.supports, dim)
+        # Taken apart from the covariance within a support, which may be smaller than its rounding error.
+        between = total(means[..., None] * means[..., None, :], self.cells, dim, dim)
+        between -= self.mean[..., None] * self.mean[:, None]
+        self.covariance = between + total(roots @ roots.mT, self.cells, dim, dim)
+
+    @staticmethod
+    def values_per_prompt(prior: Linear | SparseLinear, n: int, points: int, tolerance: float) -> int:
+        supports = math.comb(prior.dim, prior.nonzeros)
+        return (prior.dim + 1) * (supports * prior.nonzeros + min(n, 1024) + prior.dim + points)
+
+    def _fit(self, kernels: Kernels, factors: Array) -> tuple[Array, Array, Array]:
+        """On each support: the log weight [B, S], the mean [B, S, s] and the covariance's root."""
+        xp, size, supports = kernels.xp, self.prior.nonzeros, kernels.constant(self.supports)
+        products, shape = factors.mT @ factors, (len(factors), *self.supports.shape)
+        gram = xp.take(products[:, :-1, :-1].reshape(len(factors), -1), kernels.constant(self.cells), axis=1)
+        moment = products[:, -1, supports].reshape(-1, 1, size)
+        factor = kernels.cholesky(
+            gram.reshape(-1, size, size), xp.full_like(moment[:, 0], self.prior.scale**-2)
+        )
+        means = kernels.solve(factor, moment).reshape(shape)
+        residuals = (means[:, :, None] @ factors.mT[:, supports])[:, :, 0] - factors[:, None, :, -1]
+        squares = xp.vecdot(residuals, residuals) + xp.vecdot(means, means) / self.prior.scale**2
+        shrinkage = xp.log(xp.linalg.diagonal(factor) * self.prior.scale).reshape(shape).sum(-1)
+        roots = kernels.invert_upper(factor).reshape(*shape, size)
+        return self.log_scale - 0.5 * squares - shrinkage, means, roots
+
+    def atoms(self, row: int, effort: int) -> list[Atoms]:
+        fit = self._fit(self.kernels, self.factors[row : row + 1])
+        log_weights, means, roots = (self.kernels.get(each[0]) for each in fit)
+
+        def moments(chosen: np.ndarray, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            used = x.T[self.supports[chosen]]
+            return (means[chosen, None] @ used)[:, 0], ((roots[chosen].mT @ used) ** 2).sum(axis=1)
+
+        return [Atoms(log_weights, moments, lambda atom, x: x[:, self.supports[atom]] @ roots[atom])]
