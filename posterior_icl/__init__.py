@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 __version__ = "0.1.0"
 
 if TYPE_CHECKING:
-    from .bench import evaluate
+    from .bench import evaluate, export, score
     from .errors import CollapseWarning, ConvergenceError, LimitError
     from .oracle import Posterior, PosteriorMean
     from .priors import (
@@ -37,11 +37,13 @@ __all__ = [
     "SparseLinear",
     "TaskPool",
     "evaluate",
+    "export",
+    "score",
 ]
 
 # Names load on first use, so that `--help` pays for neither numba nor pandas.
 _HOMES = {
-    "bench": ["evaluate"],
+    "bench": ["evaluate", "export", "score"],
     "errors": ["CollapseWarning", "ConvergenceError", "LimitError"],
     "oracle": ["Posterior", "PosteriorMean"],
     "priors": [

@@ -5,6 +5,7 @@ import click
 from . import __version__
 from .commands.bench import bench
 from .commands.construct import construct
+from .commands.exchange import export, score
 from .commands.train import train
 
 
@@ -16,4 +17,6 @@ def main() -> None:
 
 main.add_command(bench)
 main.add_command(construct)
+main.add_command(export)
+main.add_command(score)
 main.add_command(train)

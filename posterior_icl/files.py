@@ -1,9 +1,13 @@
-"""Writing files so that an interruption never leaves half of one."""
+"""Writing files so that an interruption never leaves half of one, and reading arrays without running code."""
 
 import os
-from collections.abc import Iterator
+import zipfile
+import zlib
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
+
+import numpy as np
 
 
 @contextmanager
@@ -16,3 +20,15 @@ def atomic_path(path: str | os.PathLike[str]) -> Iterator[Path]:
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+@contextmanager
+def open_arrays(path: str | os.PathLike[str], expected: str) -> Iterator[Mapping[str, np.ndarray]]:
+    """Those of an .npz file, or that of an .npy file under its stem. Faults in the block name the file."""
+    with open(path, "rb") as file:
+        try:
+            saved = np.load(file, allow_pickle=False)
+            yield {Path(path).stem: saved} if isinstance(saved, np.ndarray) else saved
+        except (ValueError, KeyError, TypeError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+            cause = "it is not plain arrays" if "pickle" in str(error) else error
+            raise ValueError(f"{path} is damaged or is not {expected} ({cause})") from error

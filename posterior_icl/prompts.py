@@ -17,6 +17,13 @@ class Prompts:
     batched: bool
     tensor: Any  # one of the caller's tensors, or None
 
+    def responses(self, y_query: np.ndarray) -> np.ndarray:
+        """[B, q], from one value for each query in the caller's layout."""
+        shape = self.x_query.shape[0 if self.batched else 1 : 2]
+        if y_query.shape not in (shape, (*shape, 1)):
+            raise ValueError(f"expected y_query {list(shape)}, one for each query; got {list(y_query.shape)}")
+        return y_query.reshape(self.x_query.shape[:2])
+
     def restore(self, result: np.ndarray) -> Any:
         """A result with a leading batch axis, in the caller's container and on their device."""
         return like(self.tensor, result if self.batched else result[0])
@@ -32,13 +39,18 @@ def like(tensor: Any, result: np.ndarray) -> Any:
     return torch.as_tensor(result, dtype=dtype, device=tensor.device)
 
 
-def as_finite(name: str, values: Any) -> np.ndarray:
-    """A float64 array of real, finite numbers."""
+def as_numpy(values: Any) -> np.ndarray:
+    """Also from a tensor on any device, with gradients or in half precision."""
     if is_torch_array(values):
         values = values.detach().cpu()
-        values = (values.double() if values.is_floating_point() else values).numpy()
+        return (values.double() if values.is_floating_point() else values).numpy()
+    return values if np.ma.isMA(values) else np.asarray(values)
+
+
+def as_finite(name: str, values: Any) -> np.ndarray:
+    """A float64 array of real, finite numbers."""
     try:
-        array = np.ma.filled(values.astype(float), np.nan) if np.ma.isMA(values) else np.asarray(values)
+        array = np.ma.filled(values.astype(float), np.nan) if np.ma.isMA(values) else as_numpy(values)
         if array.dtype.kind not in "biufO":
             raise TypeError(f"its dtype is {array.dtype}")
         array = np.asarray(array, dtype=np.float64, order="C")
@@ -64,7 +76,11 @@ def read_prompts(x: Any, y: Any, x_query: Any, dim: int) -> Prompts:
     batched = x.ndim == 3 or (x.ndim == 2 and dim == 1 and x.shape[1] != 1)
     if not batched:
         x, y, x_query = x[None], y[None], x_query[None]
-    elif x_query.ndim == 1 or (x_query.ndim == 2 and dim > 1):
+    elif x.ndim == 3 and x_query.shape == (len(x), 1) and len(x) > 1:
+        raise ValueError(
+            f"with {shapes}, the queries may be one for each prompt or a set for all; give x_query [B, q, 1]"
+        )
+    elif x_query.ndim == 1 or (x.ndim == 3 and x_query.shape[1:] == (dim,)):
         x_query = np.repeat(x_query[None], len(x), axis=0)
     x, x_query = _with_coordinates(x, dim), _with_coordinates(x_query, dim)
     if y.ndim == 3 and y.shape[2] == 1:

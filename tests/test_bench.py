@@ -12,11 +12,11 @@ from posterior_icl.bench.baselines import KernelSmoother
 from posterior_icl.bench.bound import bound_table
 from posterior_icl.bench.cases import cases_of
 from posterior_icl.bench.figures import draw_curves
-from posterior_icl.bench.folder import RunFolder
+from posterior_icl.bench.folder import write_table
 from posterior_icl.bench.lineup import Lineup
 from posterior_icl.bench.plan import Settings, plan_cases, plan_cells, plan_notes
 from posterior_icl.bench.runner import run
-from posterior_icl.bench.scoring import Cell, Shard
+from posterior_icl.bench.shards import Cell, Shard
 from posterior_icl.bench.summary import samples_of
 
 PRIOR = Mixture([Besov(2), Besov(4)], [1, 3])
@@ -172,7 +172,7 @@ def test_one_posterior_is_computed_once():
 def test_names_stay_text_and_figures_leave_no_settings_behind(tmp_path, shifted):
     names = {"kernel": "=1+1", "series": r"_$\broken{$"}
     risks = shifted.risks.query("beta == '2' and shift == 'none'").replace({"predictor": names})
-    RunFolder(tmp_path).write_table("risks.csv", risks)
+    write_table(tmp_path / "risks.csv", risks)
     assert set(pd.read_csv(tmp_path / "risks.csv")["predictor"]) > {"'=1+1", names["series"]}
     before = dict(matplotlib.rcParams.copy())
     draw_curves(risks, shifted.rates, tmp_path)

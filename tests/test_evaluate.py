@@ -8,7 +8,7 @@ import torch
 
 from posterior_icl import Besov, LimitError, Mixture, MultiIndex, PosteriorMean, evaluate
 from posterior_icl.bench.cases import cases_of
-from posterior_icl.bench.scoring import Cell
+from posterior_icl.bench.shards import Cell
 
 PRIOR = Mixture([Besov(2), Besov(4)])
 

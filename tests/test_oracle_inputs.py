@@ -181,3 +181,10 @@ def test_a_budget_too_small_for_the_prompt_is_an_error():
     prior = Besov(2, dim=2, noise=1e-4)
     with pytest.raises(ConvergenceError, match=r"too uneven .* draws=256"):
         PosteriorMean(prior, draws=256)(*prompts(prior.sample(2, 128)))
+
+
+def test_a_column_of_queries_serves_a_batch_unless_it_is_ambiguous():
+    oracle, (x, y, x_query) = PosteriorMean(DEFAULT), prompts(DEFAULT.sample(3, 5, 4))
+    np.testing.assert_array_equal(oracle(x, y, x_query[0]), oracle(x, y, x_query[[0, 0, 0]]))
+    with pytest.raises(ValueError, match="one for each prompt or a set for all"):
+        oracle(x, y, x_query[0, :3])

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import pandas as pd
 
-from ..priors import Prior
+from ..priors import Prior, WaveletPrior
 from ..priors.divergence import chi_square
 from .cases import WHOLE_PRIOR
 from .scoring import ORACLE, ORACLES
@@ -24,7 +24,8 @@ def bound_table(samples: Sequence[Sample], prior: Prior) -> pd.DataFrame:
     under_prior = {sample.n: sample for sample in samples if sample.case.beta == WHOLE_PRIOR}
     rows = []
     for sample in samples:
-        if sample.n not in under_prior:
+        components = *prior.components, *sample.case.prior.components
+        if sample.n not in under_prior or not all(isinstance(each, WaveletPrior) for each in components):
             continue
         case, divergence = sample.case, chi_square(sample.case.prior, prior)
         nearest = min(chi_square(case.prior, each) for each in (prior, *prior.components))

@@ -49,27 +49,37 @@ def cases_of(prior: Prior, test: Tests) -> list[Case]:
 
 
 def _labels(test: Prior, prior: Prior, show_index_dim: bool) -> tuple[str, str]:
-    if len(test.components) > 1 and same_distribution(test, prior):
+    has_beta = len(test.components) == 1 and isinstance(test.components[0], WaveletPrior)
+    if not has_beta and same_distribution(test, prior):
         return WHOLE_PRIOR, NO_SHIFT
-    betas = [_difficulty(component, show_index_dim) for component in test.components]
+    betas = [_difficulty(component, prior, show_index_dim) for component in test.components]
     changes = [change for component in test.components for change in _changes(component, prior)]
     if len(set(test.weights)) > 1:
         changes.append(_setting("weights", list(test.weights)))
     return "+".join(betas), " ".join(dict.fromkeys(changes)) or NO_SHIFT
 
 
-def _difficulty(component: Prior, show_index_dim: bool) -> str:
-    if not isinstance(component, WaveletPrior):
-        return type(component).__name__
-    return f"{component.alpha:g}" + (f" r={component.index_dim}" if show_index_dim else "")
+def _difficulty(component: Prior, prior: Prior, show_index_dim: bool) -> str:
+    """Its smoothness or family, and whatever tells the prior's components of that kind apart."""
+
+    def kind(it: Prior) -> str:
+        if not isinstance(it, WaveletPrior):
+            return type(it).__name__
+        return f"{it.alpha:g}" + (f" r={it.index_dim}" if show_index_dim else "")
+
+    peers = [each.describe() for each in prior.components if kind(each) == kind(component)]
+    varying = [
+        (key, it)
+        for key, it in component.describe().items()
+        if any(p.get(key) != peers[0].get(key) for p in peers)
+    ]
+    return " ".join([kind(component), *(_setting(*each) for each in varying)])
 
 
 def _changes(component: Prior, prior: Prior) -> list[str]:
     """The settings, other than its difficulty, that set a component apart from the nearest of the prior."""
-    settings = component.describe()
-    peers = [
-        it for it in prior.components if _difficulty(it, True) == _difficulty(component, True)
-    ] or prior.components
+    settings, difficulty = component.describe(), _difficulty(component, prior, True)
+    peers = [it for it in prior.components if _difficulty(it, prior, True) == difficulty] or prior.components
     differences = [[key for key in settings if it.describe().get(key) != settings[key]] for it in peers]
     keys = min(([key for key in it if key not in ("alpha", "index_dim")] for it in differences), key=len)
     return [_setting(key, settings[key]) for key in keys]

@@ -1,20 +1,22 @@
-"""`evaluate`, and the loop over shards that it shares with the runner."""
+"""`evaluate`: the scores of any predictors, as a table."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
+from typing import Any
 
-import numpy as np
 import pandas as pd
-from tqdm.auto import tqdm
 
+from ..adapters import as_predictor
 from ..oracle import PosteriorMean
 from ..priors import Prior, same_distribution
 from .cases import Tests, cases_of
-from .scoring import ORACLE, Cell, Predictor, Scores, Shard
+from .dispatch import run_cells
+from .scoring import ORACLE, score_tasks
+from .shards import Cell
 from .summary import risk_table, samples_of
 
 
 def evaluate(
-    predictors: Mapping[str, Predictor],
+    predictors: Mapping[str, Any],
     prior: Prior,
     n: int | Iterable[int] = (8, 32),
     tasks: int = 1000,
@@ -22,21 +24,26 @@ def evaluate(
     test: Tests = None,
     seed: int = 0,
     *,
+    density: bool = False,
     progress: bool = False,
 ) -> pd.DataFrame:
     """The excess risk (2) of each predictor, beside that of the posterior mean under `prior`.
 
     A predictor is a callable from NumPy arrays x [B, n, d], y [B, n] and x_query [B, q, d] to
-    [B, q]. All of them see the same `tasks` prompts at each length in `n`. One named "oracle"
+    [B, q], a torch module with that signature, or a scikit-learn regressor; `adapters` has others.
+    All of them see the same `tasks` prompts at each length in `n`. One named "oracle"
     replaces `PosteriorMean(prior, seed=seed)` as the reference.
 
     `test` is the distribution of the prompts: a prior, a list of them, or a dict that names them.
     By default it is `prior`, whose rows have `beta` = "all".
 
+    With `density`, those that have a method `log_density(x, y, x_query, y_query)` get a log loss too.
+
     Returns the rows of risks.csv.
     """
-    if not isinstance(predictors, Mapping) or not all(map(callable, predictors.values())):
+    if not isinstance(predictors, Mapping):
         raise TypeError('predictors must map names to callables, as in {"mine": model}')
+    predictors = {name: as_predictor(name, model) for name, model in predictors.items()}
     lengths = dict.fromkeys(n if isinstance(n, Iterable) else [n])
     if not lengths:
         raise ValueError("n is empty; give at least one prompt length")
@@ -50,37 +57,7 @@ def evaluate(
             )
         oracle.check(max(lengths))
     contestants = {ORACLE: oracle, **predictors}
-    results = score_cells(cells, lambda shard: shard.score(contestants, prior.bound), progress)
+    results = run_cells(
+        cells, lambda it: score_tasks(it.sample(), contestants, prior.bound, density), progress
+    )
     return risk_table(samples_of(results))
-
-
-def score_cells(
-    cells: Sequence[Cell], score: Callable[[Shard], Scores], progress: bool
-) -> dict[Cell, Scores]:
-    """Apply `score` to every shard, and join the shards of each cell."""
-    results = {}
-    with tqdm(
-        total=sum(cell.tasks * _effort(cell) for cell in cells),
-        disable=None if progress else True,
-        leave=False,
-        bar_format="{l_bar}{bar}| {elapsed}<{remaining}",
-    ) as bar:
-        for cell in cells:
-            bar.set_description(f"{cell.case.name}, n={cell.n}")
-            parts = []
-            for shard in cell.shards():
-                try:
-                    parts.append(score(shard))
-                except Exception as error:
-                    error.add_note(
-                        f"on the prompts of {cell.case.name} at n = {cell.n}, shard {shard.position}"
-                    )
-                    raise
-                bar.update(shard.count * _effort(cell))
-            results[cell] = {name: np.concatenate([it[name] for it in parts]) for name in parts[0]}
-    return results
-
-
-def _effort(cell: Cell) -> int:
-    """A rough cost of one prompt, so that the progress bar moves evenly."""
-    return cell.n + 10_000

@@ -3,8 +3,6 @@
 import json
 import os
 import platform
-import zipfile
-from collections.abc import Callable
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -14,9 +12,9 @@ import pandas as pd
 from llvmlite import binding as llvm
 
 from .. import __version__
-from ..files import atomic_path
+from ..files import atomic_path, open_arrays
 from ..threads import thread_count
-from .scoring import SCORE, Scores, Shard, digest
+from .shards import Shard, digest
 
 FORMAT = 1
 
@@ -56,34 +54,33 @@ class RunFolder:
             with atomic_path(self._record) as partial:
                 partial.write_text(json.dumps(record | _environment(), indent=2) + "\n", encoding="utf-8")
 
-    def score_once(self, shard: Shard, score: Callable[[Shard], Scores]) -> Scores:
-        """The saved scores of a shard, which are computed and saved first if need be."""
-        cell = shard.cell
-        path = self.path / "shards" / f"{digest(cell.case.name)}-{cell.n}-{shard.position}.npz"
-        if not path.exists():
-            scores = score(shard)
-            path.parent.mkdir(exist_ok=True)
-            with atomic_path(path) as partial:
-                np.savez(partial, format=FORMAT, predictors=list(scores), scores=list(scores.values()))
-        try:
-            with path.open("rb") as file, np.load(file, allow_pickle=False) as saved:
-                if (saved["format"], saved["scores"].dtype, saved["scores"].shape[1:]) != (
-                    FORMAT,
-                    SCORE,
-                    (shard.count,),
-                ):
-                    raise ValueError("it has another format or size")
-                return dict(zip(saved["predictors"].tolist(), saved["scores"], strict=True))
-        except (ValueError, KeyError, TypeError, EOFError, zipfile.BadZipFile) as error:
-            raise ValueError(f"{path} is damaged; delete it and run the same command again") from error
+    def _shard_path(self, shard: Shard) -> Path:
+        return self.path / "shards" / f"{digest(shard.cell.case.name)}-{shard.cell.n}-{shard.position}.npz"
 
-    def write_table(self, name: str, table: pd.DataFrame) -> None:
-        table = table.assign(format=FORMAT)
-        for column in table.columns[[dtype.kind == "O" for dtype in table.dtypes]]:
-            # A spreadsheet would run text that starts like a formula.
-            table[column] = table[column].astype(str).str.replace(_FORMULA_START, "'", regex=True)
-        with atomic_path(self.path / name) as partial:
-            table.to_csv(partial, index=False)
+    def save_shard(self, shard: Shard, arrays: dict[str, np.ndarray]) -> None:
+        path = self._shard_path(shard)
+        path.parent.mkdir(exist_ok=True)
+        with atomic_path(path) as partial:
+            np.savez(partial, *arrays.values(), format=FORMAT, names=list(arrays))
+
+    def load_shard(self, shard: Shard) -> dict[str, np.ndarray] | None:
+        path = self._shard_path(shard)
+        if not path.exists():
+            return None
+        with open_arrays(path, "a shard of this run; delete it and run the same command again") as saved:
+            arrays = {name: saved[f"arr_{index}"] for index, name in enumerate(saved["names"].tolist())}
+            if saved["format"] != FORMAT or any(len(each) != shard.count for each in arrays.values()):
+                raise ValueError("it has another format or size")
+            return arrays
+
+
+def write_table(path: Path, table: pd.DataFrame) -> None:
+    table = table.assign(format=FORMAT)
+    for column in table.columns[[dtype.kind == "O" for dtype in table.dtypes]]:
+        # A spreadsheet would run text that starts like a formula.
+        table[column] = table[column].astype(str).str.replace(_FORMULA_START, "'", regex=True)
+    with atomic_path(path) as partial:
+        table.to_csv(partial, index=False)
 
 
 def _environment() -> dict[str, Any]:

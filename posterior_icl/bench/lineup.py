@@ -4,19 +4,22 @@ import hashlib
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+from ..adapters import as_predictor
 from ..oracle import PosteriorMean
-from ..priors import MultiIndex, same_distribution
+from ..priors import Besov, MultiIndex, same_distribution
+from ..priors.inputs import fingerprint
 from .baselines import KernelSmoother, PolynomialSeries, ProjectionPursuit
 from .cases import Case
 from .plan import Settings
-from .scoring import ORACLE, ORACLE_MU, TRANSFORMER, Cell, Predictor
+from .scoring import ORACLE, ORACLE_MU, TRANSFORMER, Predictor, Scores, ask, score_tasks
+from .shards import Cell, Shard
 
 if TYPE_CHECKING:
     from ..transformer import TransformerPredictor
 
 
 class Lineup:
-    """The two oracles, two baselines and, once it is added, the transformer."""
+    """The two oracles, the baselines, the user's predictors and, once it is added, the transformer."""
 
     def __init__(self, settings: Settings, cases: Sequence[Case]) -> None:
         self.settings, prior = settings, settings.prior
@@ -27,8 +30,11 @@ class Lineup:
         self._baselines: dict[str, Predictor] = {"series": PolynomialSeries(prior.dim)}
         if isinstance(prior.components[0], MultiIndex):
             self._baselines["projection"] = ProjectionPursuit(prior.dim)
-        else:
+        elif isinstance(prior.components[0], Besov):
             self._baselines["kernel"] = KernelSmoother(prior.dim)
+        self._own = {name: as_predictor(name, model) for name, model in settings.predictors.items()}
+        if taken := self._own.keys() & {ORACLE, ORACLE_MU, TRANSFORMER, *self._baselines}:
+            raise ValueError(f"{taken.pop()!r} is the name of a built-in predictor; give yours another")
         self.transformer: TransformerPredictor | None = None
 
     def _informed_oracle(self, case: Case) -> PosteriorMean:
@@ -47,7 +53,20 @@ class Lineup:
 
     def at(self, cell: Cell) -> dict[str, Predictor]:
         predictors: dict[str, Predictor] = {ORACLE: self.oracle, ORACLE_MU: self._informed[cell.case]}
-        return predictors | self.transformer_at(cell.n) | self._baselines
+        return predictors | self._own | self.transformer_at(cell.n) | self._baselines
+
+    def score(self, shard: Shard) -> Scores:
+        return score_tasks(
+            shard.sample(), self.at(shard.cell), self.settings.prior.bound, self.settings.density
+        )
+
+    def own_fingerprints(self, cell: Cell) -> dict[str, str]:
+        """Of each user's predictor's answers, so that two models are never mixed in one run."""
+        tasks = Shard(cell, 0, 3).sample()
+        return {
+            name: fingerprint(ask(name, it, tasks.x, tasks.y, tasks.x_query))
+            for name, it in self._own.items()
+        }
 
     def transformer_at(self, n: int) -> dict[str, Predictor]:
         """The transformer by name, if there is one and it is to be scored at this length."""

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
+from ..priors import WaveletPrior
 from .cases import Case
 from .rate_range import RateTarget, slope_weights
 from .scoring import ORACLES
@@ -64,7 +65,7 @@ def rate_table(risks: pd.DataFrame, cases: Sequence[Case]) -> pd.DataFrame:
     """The rows of rates.csv, for each test distribution that has a single smoothness."""
     rows = []
     for case in cases:
-        if len(case.prior.components) == 1:
+        if len(case.prior.components) == 1 and isinstance(case.prior.components[0], WaveletPrior):
             target = RateTarget(case.prior.components[0])
             curves = risks[risks["test"] == case.name]
             for predictor, curve in curves.groupby("predictor", sort=False):
@@ -75,6 +76,8 @@ def rate_table(risks: pd.DataFrame, cases: Sequence[Case]) -> pd.DataFrame:
 
 def unproven_oracle_rates(rates: pd.DataFrame) -> list[str]:
     """One line for each rate of either oracle that does not pass."""
+    if rates.empty:
+        return ["only Besov and multi-index priors have a rate to check"]
     unproven = rates[rates["predictor"].isin(ORACLES) & (rates["verdict"] != PASS)]
     return [f"{it.predictor}, {it.test}: {it.verdict} ({it.reason})" for it in unproven.itertuples()]
 

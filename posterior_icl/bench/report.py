@@ -14,7 +14,7 @@ def report(results: Results) -> str:
     rows_by_length = results.risks.groupby("n").size()
     lengths = rows_by_length.index[rows_by_length == rows_by_length.max()].tolist()
     sections = [
-        _risks_and_rates(results.risks, results.rates, lengths[-1]),
+        risk_report(results.risks, lengths[-1], results.rates),
         _ratios(results.risks, lengths[-6:]),
         _bound(results.bound, lengths[-1]),
         "\n".join([*results.notes, f"Tables and figures are in {results.folder}"]),
@@ -22,17 +22,25 @@ def report(results: Results) -> str:
     return "\n\n".join(filter(None, sections))
 
 
-def _risks_and_rates(risks: pd.DataFrame, rates: pd.DataFrame, n: int) -> str:
-    rates = rates[rates["slope"].notna()]
-    rate_of = {(rate.test, rate.predictor): rate for rate in rates.itertuples()}
-    reasons = {reason: mark for mark, reason in enumerate(filter(None, rates["reason"].unique()), 1)}
-    header = ["predictor", f"risk at n={n}", "/oracle"]
+def risk_report(risks: pd.DataFrame, n: int, rates: pd.DataFrame | None = None) -> str:
+    fitted = [] if rates is None else list(rates[rates["slope"].notna()].itertuples())
+    rate_of = {(rate.test, rate.predictor): rate for rate in fitted}
+    reasons = {it: mark for mark, it in enumerate(dict.fromkeys(it.reason for it in fitted if it.reason), 1)}
+    header = ["predictor", f"risk at n={n}", "/oracle", *(() if rate_of else ["squared distance to oracle"])]
+    header += ["excess log loss"] if "log_loss" in risks else []
     header += ["slope [95% interval]", "theory", "fitted n", "verdict"] if rate_of else []
     lines: list[list[str] | str] = [header]
     for test, block in risks[risks["n"] == n].groupby("test", sort=False):
         lines.append(str(test))
         for row in block.itertuples():
             cells = [f"  {row.predictor}", _with_error(row.risk, row.se), _ratio(row.bayes_ratio)]
+            if not rate_of:
+                cells[-1] += f" ± {_ratio(row.bayes_ratio_se)}"
+                cells.append(_with_error(row.distance, row.distance_se))
+            if "log_loss" in risks:
+                cells.append(
+                    "" if pd.isna(row.log_loss) else _with_error(row.excess_log_loss, row.excess_log_loss_se)
+                )
             if rate := rate_of.get((test, row.predictor)):
                 cells += [f"{rate.slope:.3f} [{rate.low:.3f}, {rate.high:.3f}]", f"{rate.theory:.3f}"]
                 mark = f" ({reasons[rate.reason]})" if rate.reason else ""

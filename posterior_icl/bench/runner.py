@@ -9,12 +9,12 @@ import pandas as pd
 
 from .bound import bound_table
 from .cases import Case, cases_of
-from .evaluation import score_cells
-from .folder import RunFolder
+from .dispatch import run_cells
+from .folder import RunFolder, write_table
 from .lineup import Lineup
 from .plan import Settings, plan_cases, plan_cells, plan_notes
 from .rates import rate_table
-from .scoring import Cell, Scores, Shard, digest
+from .shards import Cell, digest
 from .summary import pooled_samples, prompt_table, risk_table, samples_of
 
 
@@ -29,7 +29,9 @@ class Results:
     notes: list[str]
 
 
-def run(settings: Settings, out: Path | None = None, progress: bool = False) -> Results:
+def run(
+    settings: Settings, out: Path | None = None, progress: bool = False, scheduler: str | None = None
+) -> Results:
     """Score the lineup and write the tables, resuming from the shards that `out` already holds.
 
     By default the folder is under ./results, with a name that follows from the settings.
@@ -37,7 +39,7 @@ def run(settings: Settings, out: Path | None = None, progress: bool = False) -> 
     cases = plan_cases(settings)
     lineup = Lineup(settings, cases)
     cells = [cell for case in cases for cell in plan_cells(settings, case, partial(lineup.check, case))]
-    identity = _identity(settings, cells)
+    identity = _identity(settings, cells) | {"predictors": lineup.own_fingerprints(cells[0])}
     if out is not None:
         RunFolder(out).check(identity)  # before minutes are spent on training
     notes = plan_notes(settings, cells)
@@ -47,11 +49,13 @@ def run(settings: Settings, out: Path | None = None, progress: bool = False) -> 
     folder = RunFolder(Path("results", digest(identity)) if out is None else out)
     folder.claim(identity, notes)
 
-    def score(shard: Shard) -> Scores:
-        return shard.score(lineup.at(shard.cell), settings.prior.bound)
-
-    scores = score_cells(cells, partial(folder.score_once, score=score), progress)
-    samples = samples_of(scores) + pooled_samples(cases_of(settings.prior, None)[0], scores)
+    scores, (whole,) = (
+        run_cells(cells, lineup.score, progress, folder, scheduler),
+        cases_of(settings.prior, None),
+    )
+    samples = samples_of(scores)
+    if all(case.name != whole.name for case in cases):
+        samples += pooled_samples(whole, scores)
     risks = risk_table(samples)
     rates, bound = rate_table(risks, cases), bound_table(samples, settings.prior)
     for name, table in (
@@ -60,18 +64,18 @@ def run(settings: Settings, out: Path | None = None, progress: bool = False) -> 
         ("bound", bound),
         ("errors", prompt_table(scores)),
     ):
-        folder.write_table(f"{name}.csv", table)
+        write_table(folder.path / f"{name}.csv", table)
     return Results(folder.path, cases, lineup, risks, rates, bound, notes)
 
 
 def _identity(settings: Settings, cells: list[Cell]) -> dict[str, Any]:
-    """Everything but the transformer's weights that a saved number depends on."""
+    """Everything but the models that a saved number depends on."""
     prompts: dict[str, dict[str, list[int]]] = {}
     for cell in cells:
         grid = prompts.setdefault(cell.case.name, {"n": [], "tasks": [], "queries": []})
         for key, values in grid.items():
             values.append(getattr(cell, key))
-    flags = ("seed", "tolerance", "device", "transformer", "extrapolate")
+    flags = ("seed", "tolerance", "device", "transformer", "extrapolate", "density")
     return {
         "prior": settings.prior.describe(),
         "tests": {cell.case.name: cell.case.prior.describe() for cell in cells},

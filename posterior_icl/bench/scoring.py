@@ -1,116 +1,86 @@
-"""Drawing prompts in shards and scoring predictors on them."""
+"""Scoring predictors on prompts."""
 
-import hashlib
-import json
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from numbers import Integral
 from typing import Any
 
 import numpy as np
-from array_api_compat import is_torch_array
 
 from ..oracle import PosteriorMean
 from ..priors import Tasks
-from .cases import Case
+from ..prompts import as_numpy
 
 Predictor = Callable[[Any, Any, Any], Any]
 
 ORACLE, ORACLE_MU, TRANSFORMER = "oracle", "oracle-mu", "transformer"
 ORACLES = ORACLE, ORACLE_MU
 
-# One record a prompt: mean squared differences from g (error) and from g_π (distance), and both
-# again for the predictor clipped to [-R, R], which is the one that Proposition 1 speaks of.
-SCORE = np.dtype([(name, float) for name in ("error", "distance", "clipped_error", "clipped_distance")])
+# One record a prompt: mean squared differences from g (error) and from g_π (distance); both again for
+# the predictor clipped to [-R, R], which is the one that Proposition 1 speaks of; and minus the mean
+# log predictive density, or NaN.
+SCORE = np.dtype(
+    [(name, float) for name in ("error", "distance", "clipped_error", "clipped_distance", "log_loss")]
+)
 Scores = dict[str, np.ndarray]
 
-_SHARD_PROMPTS = 256
-_SHARD_FLOATS = 2**21
-_LIMITS = {"n": (0, 2**22), "tasks": (2, 10**7), "queries": (1, 2**16), "seed": (0, 2**63 - 1)}
-
 
 @dataclass(frozen=True)
-class Cell:
-    """`tasks` prompts of length `n` from one test distribution."""
+class Reference:
+    """What predictions [B, q] are held against."""
 
-    case: Case
-    n: int
-    tasks: int
-    queries: int
-    seed: int
+    truth: np.ndarray
+    oracle_mean: np.ndarray
+    mc_error: np.ndarray
+    bound: float
 
-    def __post_init__(self) -> None:
-        for name, (low, high) in _LIMITS.items():
-            value = getattr(self, name)
-            if not isinstance(value, Integral) or not low <= int(value) <= high:
-                raise ValueError(f"{name} must be an integer from {low} to {high:,}, got {value!r}")
-
-    def shards(self) -> Iterator["Shard"]:
-        floats = (self.n + self.queries) * self.case.prior.dim
-        size = min(_SHARD_PROMPTS, max(1, _SHARD_FLOATS // floats))
-        for position, start in enumerate(range(0, self.tasks, size)):
-            yield Shard(self, position, min(size, self.tasks - start))
-
-
-@dataclass(frozen=True)
-class Shard:
-    """The unit of work: a bounded run of a cell's prompts, which depends on no other."""
-
-    cell: Cell
-    position: int
-    count: int
-
-    def sample(self) -> Tasks:
-        cell = self.cell
-        # Keyed by the distribution itself, so that adding or reordering tests changes no number.
-        stream = int(digest(cell.case.prior.describe()), 16)
-        seed = (cell.seed, stream, cell.n, self.position)
-        return cell.case.prior.sample(self.count, cell.n, cell.queries, seed)
-
-    def score(self, predictors: Mapping[str, Predictor], bound: float) -> Scores:
-        """Every predictor's SCORE on each prompt. `predictors` includes the oracle."""
-        tasks = self.sample()
-        oracle = predictors[ORACLE]
-        reference, mc_variance = _ask_oracle(oracle, tasks)
-        scores = {}
-        for name, predictor in predictors.items():
-            prediction = reference if predictor is oracle else _ask(name, predictor, tasks)
-            scores[name] = np.empty(self.count, SCORE)
-            for prefix, values in (("", prediction), ("clipped_", prediction.clip(-bound, bound))):
-                scores[name][prefix + "error"] = np.mean((values - tasks.truth) ** 2, axis=1)
-                gap = np.mean((values - reference) ** 2, axis=1)
-                # The oracle's Monte Carlo error inflates every gap but that of an exact copy.
-                scores[name][prefix + "distance"] = np.where(gap > 0, gap - mc_variance, 0)
+    def score(self, prediction: np.ndarray) -> np.ndarray:
+        scores, mc_variance = np.full(len(prediction), np.nan, SCORE), np.mean(self.mc_error**2, axis=1)
+        for prefix, values in (("", prediction), ("clipped_", prediction.clip(-self.bound, self.bound))):
+            scores[prefix + "error"] = np.mean((values - self.truth) ** 2, axis=1)
+            gap = np.mean((values - self.oracle_mean) ** 2, axis=1)
+            # The oracle's Monte Carlo error inflates every gap but that of an exact copy.
+            scores[prefix + "distance"] = np.where(gap > 0, gap - mc_variance, 0)
         return scores
 
 
-def digest(description: Any) -> str:
-    """Eight hexadecimal digits that identify a JSON value."""
-    return hashlib.sha256(json.dumps(description, sort_keys=True).encode()).hexdigest()[:8]
+def score_tasks(tasks: Tasks, predictors: Mapping[str, Predictor], bound: float, density: bool) -> Scores:
+    """Every predictor's SCORE on each prompt. `predictors` includes the oracle."""
+    oracle, prompts = predictors[ORACLE], (tasks.x, tasks.y, tasks.x_query)
+    if isinstance(oracle, PosteriorMean):
+        posterior = oracle.posterior(*prompts)
+        reference = Reference(tasks.truth, posterior.mean, posterior.mc_error, bound)
+    else:
+        reference = Reference(tasks.truth, ask(ORACLE, oracle, *prompts), 0 * tasks.truth, bound)
+    by_identity: dict[int, np.ndarray] = {}
+    for name, predictor in predictors.items():
+        if id(predictor) not in by_identity:
+            prediction = reference.oracle_mean if predictor is oracle else ask(name, predictor, *prompts)
+            scores = by_identity[id(predictor)] = reference.score(prediction)
+            if density and hasattr(predictor, "log_density"):
+                scores["log_loss"] = -ask(name, predictor.log_density, *prompts, tasks.y_query).mean(axis=1)
+    return {name: by_identity[id(predictor)] for name, predictor in predictors.items()}
 
 
-def _ask_oracle(oracle: Predictor, tasks: Tasks) -> tuple[np.ndarray, np.ndarray | float]:
-    if not isinstance(oracle, PosteriorMean):
-        return _ask(ORACLE, oracle, tasks), 0.0
-    posterior = oracle.posterior(tasks.x, tasks.y, tasks.x_query)
-    return posterior.mean, np.mean(posterior.mc_error**2, axis=1)
-
-
-def _ask(name: str, predictor: Predictor, tasks: Tasks) -> np.ndarray:
-    """A predictor's answer as finite float64 [B, q]. It works on copies, which it may edit."""
+def ask(name: str, function: Callable[..., Any], *arrays: np.ndarray) -> np.ndarray:
+    """The answer of a predictor, which works on copies that it may edit."""
     try:
-        answer = predictor(tasks.x.copy(), tasks.y.copy(), tasks.x_query.copy())
-        if is_torch_array(answer):
-            answer = answer.detach().cpu().tolist()
-        prediction = np.ma.filled(np.ma.asarray(answer).astype(float, casting="same_kind"), np.nan)
+        answer = function(*(each.copy() for each in arrays))
     except Exception as error:
         error.add_note(f"while scoring predictor {name!r}")
         raise
-    shape = tasks.truth.shape
+    return checked_answer(name, answer, arrays[2].shape[:2])
+
+
+def checked_answer(name: str, answer: Any, shape: tuple[int, ...]) -> np.ndarray:
+    """Finite float64 [B, q], or an error that names the predictor."""
+    try:
+        prediction = np.ma.filled(np.ma.asarray(as_numpy(answer)).astype(float, casting="same_kind"), np.nan)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"predictor {name!r} did not return an array of real numbers: {error}") from error
     if prediction.shape not in (shape, (*shape, 1)):
         raise ValueError(
             f"predictor {name!r} returned shape {prediction.shape}; expected {shape}, "
-            "one value for each prompt and query"
+            f"one value for each of {shape[0]} prompts and {shape[1]} queries"
         )
     prediction = prediction.reshape(shape)
     unusable = np.argwhere(~(np.abs(prediction) < 1e50))  # squares of squares must stay finite

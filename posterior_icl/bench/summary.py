@@ -6,9 +6,13 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
+from scipy.special import stdtrit
 
 from .cases import Case
-from .scoring import ORACLE, ORACLE_MU, Cell, Scores
+from .scoring import ORACLE, ORACLE_MU, Scores
+from .shards import Cell
+
+_ROUNDING = 1e-24  # a ratio of risks past which the smaller is rounding error
 
 
 @dataclass(frozen=True)
@@ -27,7 +31,7 @@ class Sample:
         """The mean of a score, less a multiple of the oracle's, and its standard error."""
         mean = variance = 0.0
         for weight, scores in self.strata:
-            values = scores[predictor][score] - less_oracle * scores[ORACLE][score]
+            values = scores[predictor][score] - (less_oracle and less_oracle * scores[ORACLE][score])
             mean += weight * values.mean()
             variance += weight**2 * values.var(ddof=1) / len(values)
         return mean, math.sqrt(variance)
@@ -55,15 +59,27 @@ def pooled_samples(whole: Case, results: Mapping[Cell, Scores]) -> list[Sample]:
 
 
 def risk_table(samples: Iterable[Sample]) -> pd.DataFrame:
-    return pd.DataFrame([_risk_row(it, name) for it in samples for name in it.predictors])
+    table = pd.DataFrame([_risk_row(it, name) for it in samples for name in it.predictors])
+    if table["log_loss"].isna().all():
+        table = table.drop(columns=["log_loss", "excess_log_loss", "excess_log_loss_se"])
+    quantile = stdtrit(table["tasks"] - 1, 0.975)
+    for name, error in (("risk", "se"), ("bayes_ratio", "bayes_ratio_se"), ("distance", "distance_se")):
+        table[f"{name}_low"], table[f"{name}_high"] = (
+            table[name] + it * table[error] for it in (-quantile, quantile)
+        )
+    return table
 
 
 def _risk_row(sample: Sample, predictor: str) -> dict[str, object]:
     risk, se = sample.mean(predictor, "error")
     oracle_risk, _ = sample.mean(ORACLE, "error")
-    ratio = risk / oracle_risk
-    _, paired_se = sample.mean(predictor, "error", less_oracle=ratio)  # the delta method
+    if oracle_risk > _ROUNDING * risk:
+        ratio = risk / oracle_risk
+        ratio_se = sample.mean(predictor, "error", less_oracle=ratio)[1] / oracle_risk  # the delta method
+    else:  # the oracle has identified every task of a finite pool
+        ratio, ratio_se = (math.inf, math.nan) if risk else (1.0, 0.0)
     distance, distance_se = sample.mean(predictor, "distance")
+    excess_log_loss, excess_log_loss_se = sample.mean(predictor, "log_loss", less_oracle=1)
     return {
         "predictor": predictor,
         "beta": sample.case.beta,
@@ -72,9 +88,12 @@ def _risk_row(sample: Sample, predictor: str) -> dict[str, object]:
         "risk": risk,
         "se": se,
         "bayes_ratio": ratio,
-        "bayes_ratio_se": paired_se / oracle_risk,
+        "bayes_ratio_se": ratio_se,
         "distance": distance,
         "distance_se": distance_se,
+        "log_loss": sample.mean(predictor, "log_loss")[0],
+        "excess_log_loss": excess_log_loss,
+        "excess_log_loss_se": excess_log_loss_se,
         "tasks": sum(len(scores[predictor]) for _, scores in sample.strata),
         "test": sample.case.name,
     }

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from .options import Command, prior_options
+from .options import Command, imported, imported_prior, oracle_options, prior_options
 
 if TYPE_CHECKING:
     from ..priors import Prior
@@ -41,23 +41,23 @@ _PAPER: dict[str, Any] = {"lengths": (30,), "shifts": ((0.0, 1.0),), "tasks": 15
 @click.option(
     "--queries", type=click.IntRange(min=1), help="Queries a prompt.  [default: 64; 256 past n=128]"
 )
-@click.option("--seed", type=click.IntRange(min=0), default=0, show_default=True)
 @click.option(
-    "--tolerance",
-    default=0.1,
-    show_default=True,
-    help="The oracles' Monte Carlo error over the posterior s.d.",
+    "--test", "tests", multiple=True, metavar="MODULE:NAME...", help="Also test under these priors."
 )
-@click.option("--device", default="cpu", show_default=True, help="For the oracles and the transformer.")
-@click.option(
-    "--transformer/--no-transformer",
-    default=True,
-    help="Score a transformer, which is trained first if none is shipped or cached.  [default: yes]",
-)
+@oracle_options
 @click.option(
     "--model",
-    type=click.Path(exists=True, path_type=Path),
-    help="Score this checkpoint as the transformer.",
+    "models",
+    multiple=True,
+    metavar="MODEL...",
+    help="Your predictors as package.module:name, or a checkpoint to score as the transformer.",
+)
+@click.option("--density", is_flag=True, help="Also score the predictive densities of those that have one.")
+@click.option(
+    "--transformer/--no-transformer",
+    default=None,
+    help="Score a transformer, which is trained first if none is shipped or cached.  "
+    "[default: unless you bring a predictor]",
 )
 @click.option("--extrapolate", is_flag=True, help="Score the transformer beyond its training lengths too.")
 @click.option(
@@ -66,21 +66,34 @@ _PAPER: dict[str, Any] = {"lengths": (30,), "shifts": ((0.0, 1.0),), "tasks": 15
     help="Output folder; the same command resumes in it.  [default: results/<hash of the settings>]",
 )
 @click.option("--check", is_flag=True, help="Exit with status 1 unless every rate of both oracles passes.")
-def bench(prior: Prior, preset: str | None, out: Path | None, check: bool, **flags: Any) -> None:
+def bench(
+    prior: Prior,
+    preset: str | None,
+    models: tuple[str, ...],
+    tests: tuple[str, ...],
+    scheduler: str | None,
+    out: Path | None,
+    check: bool,
+    **flags: Any,
+) -> None:
     """Measure risks and rates against the Bayes-optimal predictor."""
+    flags["model"], flags["predictors"] = _sort_models(models)
+    flags["tests"] = tuple(map(imported_prior, tests))
+    if flags["transformer"] is None:
+        flags["transformer"] = bool(flags["model"] or flags["extrapolate"] or not flags["predictors"])
     if not flags["transformer"] and (flags["model"] or flags["extrapolate"]):
-        raise click.UsageError("--model and --extrapolate cannot go with --no-transformer")
+        raise click.UsageError("a checkpoint in --model and --extrapolate cannot go with --no-transformer")
     if preset:
         flags |= {name: flags[name] or default for name, default in _PAPER.items()}
-        if any(component.index_dim > 1 for component in prior.components):
-            raise click.UsageError("the figures of --preset paper need --index-dim 1")
+        if any(component.index_dim > 1 for component in prior.components) or tests:
+            raise click.UsageError("the figures of --preset paper need --index-dim 1, and no --test")
 
     from ..bench.plan import Settings
     from ..bench.rates import unproven_oracle_rates
     from ..bench.report import report
     from ..bench.runner import run
 
-    results = run(Settings(prior, **flags), out, progress=True)
+    results = run(Settings(prior, **flags), out, progress=True, scheduler=scheduler)
     click.echo(report(results))
 
     from ..bench.figures import draw_curves, draw_paper_figures
@@ -90,3 +103,16 @@ def bench(prior: Prior, preset: str | None, out: Path | None, check: bool, **fla
     draw_curves(results.risks, results.rates, results.folder)
     if check and (problems := unproven_oracle_rates(results.rates)):
         raise click.ClickException("\n  ".join(["not every oracle rate passes:", *problems]))
+
+
+def _sort_models(models: tuple[str, ...]) -> tuple[Path | None, dict[str, Any]]:
+    """The checkpoint, if any; and the predictors, under their last names where those differ."""
+    paths = [Path(each) for each in models if ":" not in each or Path(each).exists()]
+    if len(paths) > 1 or not all(each.exists() for each in paths):
+        raise click.UsageError(
+            f"--model takes package.module:name, or one checkpoint that exists; got {models}"
+        )
+    references = [each for each in dict.fromkeys(models) if Path(each) not in paths]
+    names = [each.partition(":")[2] for each in references]
+    names = names if len(set(names)) == len(names) else references
+    return next(iter(paths), None), dict(zip(names, map(imported, references), strict=True))

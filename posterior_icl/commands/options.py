@@ -4,6 +4,9 @@ from __future__ import annotations
 
 import functools
 import itertools
+import os
+import pkgutil
+import sys
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
@@ -12,7 +15,7 @@ import click
 from ..errors import ConvergenceError
 
 if TYPE_CHECKING:
-    from ..priors import Mixture
+    from ..priors import Mixture, Prior
 
 PRESETS: dict[str, dict[str, Any]] = {
     # Section 5 of Ma, Wang and Samworth.
@@ -51,7 +54,42 @@ def _use_preset(ctx: click.Context, _: click.Parameter, name: str | None) -> str
     return name
 
 
+def imported(reference: str) -> Any:
+    """The object `package.module:name`, looking in the current folder first, as `python -m` does."""
+    if ":" not in reference:
+        raise ValueError(f"{reference!r} is not of the form package.module:name")
+    if os.getcwd() not in sys.path:
+        sys.path.insert(0, os.getcwd())
+    try:
+        return pkgutil.resolve_name(reference)
+    except (ImportError, AttributeError) as error:
+        raise ValueError(f"cannot import {reference}: {error}") from error
+
+
+def imported_prior(reference: str) -> Prior:
+    from ..priors import Prior
+
+    if not isinstance(prior := imported(reference), Prior):
+        raise ValueError(f"{reference} must be a prior, such as a LatentPrior or a Mixture, not {prior!r}")
+    return prior
+
+
+def oracle_options(command: Callable[..., None]) -> Callable[..., None]:
+    for flag in (
+        click.option("--scheduler", metavar="ADDRESS", help="Run the shards on this Dask cluster."),
+        click.option("--device", default="cpu", show_default=True, help="Where oracles and transformer run."),
+        click.option(
+            "--tolerance", default=0.1, show_default=True, help="Monte Carlo error over posterior s.d."
+        ),
+        click.option("--seed", type=click.IntRange(min=0), default=0, show_default=True),
+    ):
+        flag(command)
+    return command
+
+
+_WAVELET_FLAGS = "preset", "alpha", "dim", "index_dim", "weights", "noise", "scale", "basis", "wavelet"
 _PRIOR_FLAGS = [
+    click.option("--prior", metavar="MODULE:NAME", help="Any prior object, in place of the next nine flags."),
     click.option(
         "--preset",
         type=click.Choice(list(PRESETS)),
@@ -101,6 +139,7 @@ def prior_options(command: Callable[..., None]) -> Callable[..., None]:
     @functools.wraps(command)
     def with_prior(
         *,
+        prior: str | None,
         alpha: tuple[float, ...],
         dim: int | None,
         index_dim: tuple[int, ...],
@@ -110,7 +149,15 @@ def prior_options(command: Callable[..., None]) -> Callable[..., None]:
         shared = {name: flags.pop(name) for name in ("noise", "scale", "basis", "wavelet")}
         if dim is not None:
             shared["dim"] = dim
-        command(prior=_mixture(alpha, index_dim, weights, shared), **flags)
+        source = click.get_current_context().get_parameter_source
+        given = [name for name in _WAVELET_FLAGS if source(name) == click.core.ParameterSource.COMMANDLINE]
+        if prior and given:
+            raise click.UsageError(
+                f"--{given[0].replace('_', '-')} cannot go with --prior, which is complete"
+            )
+        command(
+            prior=imported_prior(prior) if prior else _mixture(alpha, index_dim, weights, shared), **flags
+        )
 
     for flag in reversed(_PRIOR_FLAGS):
         flag(with_prior)

@@ -12,7 +12,7 @@ import click
 from posterior_icl.commands.options import Command, prior_options
 
 if TYPE_CHECKING:
-    from posterior_icl import Mixture
+    from posterior_icl.priors import Prior
     from posterior_icl.transformer import Recipe
 
 _PAPER_LENGTHS = (30, 30)
@@ -80,7 +80,7 @@ _GPU_WORKERS = 4
 )
 @click.option("--until", type=int, metavar="STEP", help="Pause after this step.")
 @click.option("--progress/--no-progress", default=True, show_default=True, help="Show a progress bar.")
-def train(prior: Mixture, preset: str | None, out: Path, prompts: tuple[int, ...], **flags: Any) -> None:
+def train(prior: Prior, preset: str | None, out: Path, prompts: tuple[int, ...], **flags: Any) -> None:
     """Train a transformer on a prior, or resume the run in --out."""
     import pandas as pd
 

@@ -98,13 +98,8 @@ class PosteriorMean(OnePromptRegressor):
     def log_density(self, x: Any, y: Any, x_query: Any, y_query: Any) -> Any:
         """[B, q]: the log predictive density of each noisy response, given the examples alone."""
         prompts, responses = self._read(x, y, x_query), as_finite("y_query", y_query)
-        shape = prompts.x_query.shape[0 if prompts.batched else 1 : 2]
-        if responses.shape not in (shape, (*shape, 1)):
-            raise ValueError(
-                f"expected y_query {list(shape)}, one for each query; got {list(responses.shape)}"
-            )
         self._check_responses("y_query", responses)
-        responses = responses.reshape(prompts.x_query.shape[:2])
+        responses = prompts.responses(responses)
         result, tolerance = np.empty(responses.shape), self.tolerance
         evidence = self._fill(
             result, prompts, tolerance / 2, lambda row, it: it.log_density(responses[row], tolerance)

@@ -9,14 +9,14 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
-from ..scoring import ORACLE, ORACLES, TRANSFORMER
-from .style import look, panels, shared_legend, title
+from ..scoring import ORACLE, ORACLES
+from .style import is_model, look, panels, shared_legend, title
 
 _Z_95 = 1.96
 
 
 def draw_curves(risks: pd.DataFrame, rates: pd.DataFrame, folder: Path) -> None:
-    """`risk`, on log-log axes, and `ratio`, a close-up of the transformer. Each needs two or more n."""
+    """`risk`, on log-log axes, and `ratio`, a close-up of the models. Each needs two or more n."""
     risks = risks[risks["n"] > 0]
     if risks["n"].nunique() > 1:
         with _panel_for_each_test(folder / "risk", risks, "excess risk") as pairs:
@@ -24,9 +24,10 @@ def draw_curves(risks: pd.DataFrame, rates: pd.DataFrame, folder: Path) -> None:
                 panel.set_yscale("log")
                 _draw_with_bands(panel, rows, "risk", "se")
                 _draw_theory(panel, rows, rates)
-    lengths = risks.loc[risks["predictor"] == TRANSFORMER, "n"]
+    models = risks["predictor"].map(is_model).astype(bool) & np.isfinite(risks["bayes_ratio"])
+    lengths = risks.loc[models, "n"]
     if lengths.nunique() > 1:
-        close_up = risks[risks["n"].isin(lengths) & risks["predictor"].isin([*ORACLES, TRANSFORMER])]
+        close_up = risks[risks["n"].isin(lengths) & (models | risks["predictor"].isin(ORACLES))]
         with _panel_for_each_test(folder / "ratio", close_up, r"risk / risk of $g_\pi$") as pairs:
             for panel, rows in pairs:
                 _draw_with_bands(panel, rows, "bayes_ratio", "bayes_ratio_se")
@@ -55,7 +56,7 @@ def _panel_for_each_test(
 
 def _draw_with_bands(panel: Axes, rows: pd.DataFrame, value: str, error: str) -> None:
     for predictor, curve in rows.groupby("predictor", sort=False):
-        style = look(str(predictor))
+        style = look(str(predictor), rows["predictor"])
         panel.plot(curve["n"], curve[value], **style)
         factor = np.exp(_Z_95 * curve[error] / curve[value])  # symmetric on the log scale
         band = curve[value] / factor, curve[value] * factor

@@ -1,7 +1,8 @@
 """One look for every figure, sized for a page and left out of matplotlib's global settings."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from itertools import cycle
 from pathlib import Path
 from typing import Any
 
@@ -21,8 +22,9 @@ _LOOKS: dict[str, dict[str, Any]] = {
     ORACLE_MU: {"color": PALETTE[9], "marker": "s", "label": r"oracle $g_\mu$", "markersize": 4.5},
     TRANSFORMER: {"color": PALETTE[3], "marker": "D", "zorder": 5},
     "series": {"color": PALETTE[2], "marker": "^"},
+    **{name: {"color": PALETTE[4], "marker": "v"} for name in ("kernel", "projection")},
 }
-_OTHER_LOOK = {"color": PALETTE[4], "marker": "v"}
+_USER_COLOURS = [PALETTE[index] for index in (1, 0, 5, 6, 8, 7)]
 _SETTINGS = {
     **seaborn.axes_style("ticks"),
     **seaborn.plotting_context("paper", font_scale=0.9),
@@ -63,9 +65,16 @@ def shared_legend(axes: np.ndarray, columns: int = 6) -> None:
     axes[0].figure.legend(entries.values(), entries.keys(), loc="outside lower center", ncols=columns)
 
 
-def look(predictor: str) -> dict[str, Any]:
-    """The colour, marker and label of a predictor's curve."""
-    return {"label": plain(predictor), **_LOOKS.get(predictor, _OTHER_LOOK)}
+def look(predictor: str, lineup: Iterable[str] = ()) -> dict[str, Any]:
+    """The colour, marker and label of a predictor's curve, among those of the `lineup`."""
+    users = [name for name in dict.fromkeys([*lineup, predictor]) if name not in _LOOKS]
+    colours = {name: {"color": colour, "marker": "P"} for name, colour in zip(users, cycle(_USER_COLOURS))}
+    return {"label": plain(predictor), **(_LOOKS | colours)[predictor]}
+
+
+def is_model(predictor: str) -> bool:
+    """The transformer or one of the user's, as opposed to an oracle or a baseline."""
+    return predictor == TRANSFORMER or predictor not in _LOOKS
 
 
 def plain(text: str) -> str:
@@ -74,11 +83,9 @@ def plain(text: str) -> str:
 
 
 def title(beta: str, shift: str) -> str:
-    heading = (
-        r"whole prior $\pi$"
-        if beta == WHOLE_PRIOR
-        else rf"$\beta$ = {plain(beta).replace(' r=', ', $r$ = ')}"
-    )
+    heading = r"whole prior $\pi$" if beta == WHOLE_PRIOR else plain(beta).replace(" r=", ", $r$ = ")
+    if beta[0].isdigit():
+        heading = rf"$\beta$ = {heading}"
     return heading if shift == NO_SHIFT else f"{heading}, {shift_label(shift)}"
 
 

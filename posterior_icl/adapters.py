@@ -1,0 +1,184 @@
+"""Models with other calling conventions, as predictors `(x, y, x_query) -> [B, q]`."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import KW_ONLY, dataclass
+from typing import Any
+
+import numpy as np
+
+from .checks import whole
+from .prompts import Prompts, as_finite, as_numpy, read_prompts
+from .threads import slices
+
+_QUERIES_A_SEQUENCE = 1024
+
+
+def as_predictor(name: str, model: Any) -> Callable[[Any, Any, Any], Any]:
+    """A torch module gets tensors, and a scikit-learn regressor is fitted to each prompt."""
+    if _is_module(model):
+        return TorchModel(model)
+    if not callable(model) and hasattr(model, "fit") and hasattr(model, "predict"):
+        return Regressor(model)
+    if not callable(model) or isinstance(model, type):
+        raise TypeError(
+            f"predictors must be callables (x, y, x_query) or scikit-learn regressors; {name!r} is {model!r}"
+        )
+    return model
+
+
+@dataclass(eq=False)
+class TorchModel:
+    """For `model(x [B, n, d], y [B, n], x_query [B, q, d]) -> [B, q]` on tensors.
+
+    It runs in evaluation mode without gradients, on at most `tokens` examples and queries at once.
+    `device` and `dtype` default to those of its parameters. With `tensors=False` it gets NumPy arrays.
+    """
+
+    model: Any
+    _: KW_ONLY
+    tokens: int = 2**14
+    device: Any = None
+    dtype: Any = None
+    tensors: bool = True
+
+    def __call__(self, x: Any, y: Any, x_query: Any) -> Any:
+        prompts = _read(x, y, x_query)
+        return prompts.restore(self._run(self._predict, prompts.x, prompts.y, prompts.x_query))
+
+    def _predict(self, x: Any, y: Any, x_query: Any) -> Any:
+        return self.model(x, y, x_query)
+
+    def _run(
+        self, forward: Callable[..., Any], x: np.ndarray, y: np.ndarray, *at_queries: np.ndarray
+    ) -> np.ndarray:
+        result, tokens = np.empty(at_queries[0].shape[:2]), whole("tokens", self.tokens, 1)
+        with self._running() as convert:
+            for columns in slices(at_queries[0].shape[1], _QUERIES_A_SEQUENCE):
+                for rows in slices(len(x), tokens // (y.shape[1] + columns.stop - columns.start)):
+                    batch = x[rows], y[rows], *(each[rows, columns] for each in at_queries)
+                    result[rows, columns] = self._shaped(
+                        forward(*map(convert, batch)), result[rows, columns].shape
+                    )
+        return result
+
+    def _shaped(self, output: Any, shape: tuple[int, ...]) -> np.ndarray:
+        output = as_numpy(output)
+        if output.shape not in (shape, (*shape, 1)):
+            raise ValueError(
+                f"the model returned shape {list(output.shape)}, and {type(self).__name__} expected "
+                f"{list(shape)}; posterior_icl.adapters has TorchModel, CausalModel and PFN"
+            )
+        return output.reshape(shape)
+
+    @contextmanager
+    def _running(self) -> Iterator[Callable[[np.ndarray], Any]]:
+        """Yield the conversion of an array, and leave every module in the mode that it was in."""
+        if not self.tensors:
+            yield lambda array: np.array(array, dtype=self.dtype)
+            return
+        import torch
+
+        modules = {each: each.training for each in self.model.modules()} if _is_module(self.model) else {}
+        held = (it for each in modules for it in (*each.parameters(False), *each.buffers(False)))
+        like = next((it for it in held if it.is_floating_point()), torch.empty(0))
+        placement: dict[str, Any] = {
+            "device": like.device if self.device is None else self.device,
+            "dtype": self.dtype or like.dtype,
+        }
+        try:
+            if modules:
+                self.model.eval()
+            with torch.no_grad():
+                yield lambda array: torch.tensor(array, **placement)
+        finally:
+            for module, training in modules.items():
+                module.training = training
+
+
+class CausalModel(TorchModel):
+    """For `model(xs [B, T, d], ys [B, T]) -> [B, T]`, whose column i sees the pairs before i.
+
+    That is the convention of Garg et al. (arXiv:2208.01066). Each query ends a sequence of its own.
+    """
+
+    def __call__(self, x: Any, y: Any, x_query: Any) -> Any:
+        prompts = _read(x, y, x_query)
+        (count, n), queries = prompts.y.shape, prompts.x_query.shape[1]
+        result = np.empty(count * queries)
+        with self._running() as convert:
+            for part in slices(len(result), whole("tokens", self.tokens, 1) // (n + 1)):
+                rows, columns = np.divmod(np.arange(part.start, part.stop), queries)
+                xs = np.concatenate([prompts.x[rows], prompts.x_query[rows, columns, None]], axis=1)
+                ys = np.pad(prompts.y[rows], ((0, 0), (0, 1)))
+                result[part] = self._shaped(self.model(convert(xs), convert(ys)), ys.shape)[:, n]
+        return prompts.restore(result.reshape(count, queries))
+
+
+@dataclass(eq=False)
+class PFN(TorchModel):
+    """For a prior-fitted network, `model(x, y, x_query) -> logits` over the bars of its `criterion`.
+
+    `criterion` and `batch_first` default to the model's attributes of those names. A model without
+    `batch_first` is sequence-first, as in the early releases of `pfns`.
+    """
+
+    criterion: Any = None
+    batch_first: bool | None = None
+
+    def __post_init__(self) -> None:
+        if self.criterion is None and not hasattr(self.model, "criterion"):
+            raise ValueError("the model has no criterion; pass its BarDistribution as PFN(model, criterion)")
+
+    def _through_bars(self, read: Callable[..., Any], *tensors: Any) -> Any:
+        """`read(criterion, logits, *further tensors)`, for x, y and x_query and any further ones."""
+        batch_first = (
+            getattr(self.model, "batch_first", False) if self.batch_first is None else self.batch_first
+        )
+        axes = (0, 0) if batch_first else (0, 1)
+        x, y, x_query, *rest = (each.transpose(*axes).contiguous() for each in tensors)
+        criterion = self.model.criterion if self.criterion is None else self.criterion
+        return read(criterion, self.model(x, y, x_query), *rest).transpose(*axes)
+
+    def _predict(self, x: Any, y: Any, x_query: Any) -> Any:
+        return self._through_bars(lambda bars, logits: bars.mean(logits), x, y, x_query)
+
+    def log_density(self, x: Any, y: Any, x_query: Any, y_query: Any) -> Any:
+        """[B, q]: the log of its predictive density at each response."""
+
+        def forward(*tensors: Any) -> Any:
+            return self._through_bars(lambda bars, logits, responses: -bars(logits, responses), *tensors)
+
+        prompts = _read(x, y, x_query)
+        responses = prompts.responses(as_finite("y_query", y_query))
+        return prompts.restore(self._run(forward, prompts.x, prompts.y, prompts.x_query, responses))
+
+
+@dataclass(eq=False)
+class Regressor:
+    """For `fit(X, y).predict(X_query)`, as in scikit-learn and TabPFN. Each prompt gets a fresh clone."""
+
+    estimator: Any
+
+    def __call__(self, x: Any, y: Any, x_query: Any) -> Any:
+        from sklearn.base import clone
+
+        prompts = _read(x, y, x_query)
+        result = np.empty(prompts.x_query.shape[:2])
+        for row, queries in enumerate(prompts.x_query if result.size else ()):
+            fitted = clone(self.estimator, safe=False)
+            fitted.fit(prompts.x[row].copy(), prompts.y[row].copy())
+            result[row] = as_numpy(fitted.predict(queries.copy())).reshape(len(queries))
+        return prompts.restore(result)
+
+
+def _is_module(model: Any) -> bool:
+    return "torch" in sys.modules and isinstance(model, sys.modules["torch"].nn.Module)
+
+
+def _read(x: Any, y: Any, x_query: Any) -> Prompts:
+    # With no prior to say what d is, only a y of x's own shape shows that its last axis was left out.
+    return read_prompts(x, y, x_query, 1 if np.shape(x) == np.shape(y) else np.shape(x)[-1])

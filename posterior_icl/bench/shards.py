@@ -1,0 +1,59 @@
+"""The units of work: bounded runs of prompts, seeded by their position alone."""
+
+import hashlib
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass
+from numbers import Integral
+from typing import Any
+
+from ..priors import Tasks
+from .cases import Case
+
+_SHARD_PROMPTS = 256
+_SHARD_FLOATS = 2**21
+_LIMITS = {"n": (0, 2**22), "tasks": (2, 10**7), "queries": (1, 2**16), "seed": (0, 2**63 - 1)}
+
+
+@dataclass(frozen=True)
+class Cell:
+    """`tasks` prompts of length `n` from one test distribution."""
+
+    case: Case
+    n: int
+    tasks: int
+    queries: int
+    seed: int
+
+    def __post_init__(self) -> None:
+        for name, (low, high) in _LIMITS.items():
+            value = getattr(self, name)
+            if not isinstance(value, Integral) or not low <= int(value) <= high:
+                raise ValueError(f"{name} must be an integer from {low} to {high:,}, got {value!r}")
+
+    def shards(self) -> Iterator["Shard"]:
+        floats = (self.n + self.queries) * self.case.prior.dim
+        size = min(_SHARD_PROMPTS, max(1, _SHARD_FLOATS // floats))
+        for position, start in enumerate(range(0, self.tasks, size)):
+            yield Shard(self, position, min(size, self.tasks - start))
+
+
+@dataclass(frozen=True)
+class Shard:
+    """The unit of work: a bounded run of a cell's prompts, which depends on no other."""
+
+    cell: Cell
+    position: int
+    count: int
+
+    def sample(self) -> Tasks:
+        cell = self.cell
+        # Keyed by the distribution itself, so that adding or reordering tests changes no number.
+        stream = int(digest(cell.case.prior.describe()), 16)
+        seed = (cell.seed, stream, cell.n, self.position)
+        return cell.case.prior.sample(self.count, cell.n, cell.queries, seed)
+
+
+def digest(description: Any) -> str:
+    """Eight hexadecimal digits that identify a JSON value."""
+    return hashlib.sha256(json.dumps(description, sort_keys=True).encode()).hexdigest()[:8]

@@ -1,0 +1,37 @@
+"""Priors as a user would write them."""
+
+import numpy as np
+from scipy.special import ndtr
+
+from posterior_icl import Besov, LatentPrior
+
+
+def linear(z, x):
+    return z @ x.T
+
+
+def sparse(z, x):
+    """The first half of z holds weights. Those whose scores, in the second half, are the top three stay."""
+    weights, scores = np.split(z, 2, axis=1)
+    return (weights * (scores >= np.sort(scores, axis=1)[:, -3:-2])) @ x.T
+
+
+def besov_as_latents(prior: Besov, depth):
+    """Equation (7), cut at this depth, with Φ(z) for the uniform coefficients."""
+    series = prior.series
+    terms = series.basis.count(depth)
+    basis = prior.draw(np.zeros(terms, dtype=int), depth)
+    basis.coefficients[:] = series.basis.synthesise(np.diag(series.amplitudes(depth)), depth).T
+
+    def function(z, x):
+        return (2 * ndtr(z) - 1) @ basis(np.repeat(x[None], terms, axis=0))
+
+    return LatentPrior(function, terms, noise=prior.noise, inputs="cube")
+
+
+def two_modes(z, x):
+    """On x > 0 the sign of z₀ is all but hidden; on x < 0 it decides the value."""
+    return z[:, :1] ** 2 * np.maximum(x.T, 0) + z[:, :1] * (np.minimum(x.T, 0) + 0.02) + 0.5 * z[:, 1:]
+
+
+waves = LatentPrior(lambda z, x: z[:, :1] * np.sin(x.T + z[:, 1:]), latents=2)
