@@ -29,8 +29,8 @@ JOBS = {  # prior, prompts, n, then the oracle's keywords
     "Besov": (DEFAULT, 5000, 32, {}),
     "Besov, long": (DEFAULT, 128, 2**16, {}),
     "Besov, Lemma 9": (DEFAULT, 2000, 32, {"method": "prior"}),
-    "single index": (PAPER, 64, 30, {}),
-    "sparse": (SparseLinear(), 2000, 16, {}),
+    "single index": (PAPER, 256, 30, {}),
+    "sparse": (SparseLinear(), 5000, 16, {}),
     "task pool": (TaskPool(2**20), 256, 16, {}),
     "Gaussian process": (GaussianProcess(), 5000, 128, {}),
 }
@@ -66,7 +66,7 @@ def allocated(function):
 
 
 def growth():
-    smooth = Besov(6, noise=0.3)
+    smooth = Besov(4)
     assert choose_cut(smooth, 10**5, 0.1) == choose_cut(smooth, 10**6, 0.1)
     pairs = {
         f"{name}: 10 times the prompts": [call(prior, count // part, n, keywords) for part in (10, 1)]

@@ -1,10 +1,13 @@
 """Reading prompts from whatever container the caller holds them in."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from array_api_compat import is_torch_array
+
+from .threads import extremes
 
 
 @dataclass(frozen=True)
@@ -56,7 +59,7 @@ def as_finite(name: str, values: Any) -> np.ndarray:
         array = np.asarray(array, dtype=np.float64, order="C")
     except (TypeError, ValueError) as error:
         raise ValueError(f"{name} must be a rectangular array of real numbers: {error}") from error
-    if not np.isfinite(array).all():
+    if not all(map(math.isfinite, extremes(array))):
         position = first_position(~np.isfinite(array))
         raise ValueError(f"{name}{list(position)} is {array[position]}; every value must be finite")
     # numba compiles once more for read-only arrays.

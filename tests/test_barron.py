@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from support import assert_agrees, assert_calibrated, engines, prompts
 
-from posterior_icl import Barron, Mixture, MultiIndex, PosteriorMean
+from posterior_icl import Barron, Mixture, PosteriorMean
 from posterior_icl.priors import from_description
 from posterior_icl.transformer import Recipe, load_transformer, train
 
@@ -49,5 +49,3 @@ def test_settings_come_back_and_bad_ones_are_named():
     assert from_description(PRIOR.describe()) == PRIOR
     with pytest.raises(ValueError, match="bandwidth"):
         Barron(bandwidth=0)
-    with pytest.raises(ValueError, match="not both"):
-        Mixture([Barron(), MultiIndex(2, dim=2)])

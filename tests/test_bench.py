@@ -16,7 +16,8 @@ from posterior_icl.bench.folder import write_table
 from posterior_icl.bench.lineup import Lineup
 from posterior_icl.bench.plan import Settings, plan_cases, plan_cells, plan_notes
 from posterior_icl.bench.runner import run
-from posterior_icl.bench.shards import Cell, Shard
+from posterior_icl.bench.scoring import score_tasks
+from posterior_icl.bench.shards import Cell
 from posterior_icl.bench.summary import samples_of
 
 PRIOR = Mixture([Besov(2), Besov(4)], [1, 3])
@@ -79,7 +80,7 @@ def test_proposition_1_is_about_the_clipped_predictor():
         name: lambda x, y, x_query, value=value: np.full(x_query.shape[:2], value)
         for name, value in (("oracle", 0.0), ("huge", 1e6), ("at the bound", PRIOR.bound))
     }
-    scores = next(cell.shards()).score(predictors, PRIOR.bound)
+    scores = score_tasks(next(cell.shards()).sample(), predictors, PRIOR.bound, density=False)
     huge, at_the_bound = bound_table(samples_of({cell: scores}), PRIOR).drop(columns="predictor").to_numpy()
     assert huge.tolist() == at_the_bound.tolist()
 
@@ -91,15 +92,15 @@ def test_run_json(shifted):
 
 
 def test_ctrl_c_loses_only_the_shard_in_progress(tmp_path, monkeypatch):
-    expected, score, scored = run(SMALL, tmp_path / "whole").risks, Shard.score, []
+    expected, score, scored = run(SMALL, tmp_path / "whole").risks, Lineup.score, []
 
-    def interrupted_once(shard, *arguments):
+    def interrupted_once(lineup, shard):
         scored.append(shard)
         if len(scored) == 3:
             raise KeyboardInterrupt
-        return score(shard, *arguments)
+        return score(lineup, shard)
 
-    monkeypatch.setattr(Shard, "score", interrupted_once)
+    monkeypatch.setattr(Lineup, "score", interrupted_once)
     with pytest.raises(KeyboardInterrupt):
         run(SMALL, tmp_path / "out")
     pd.testing.assert_frame_equal(run(SMALL, tmp_path / "out").risks, expected, check_exact=True)

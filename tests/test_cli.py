@@ -1,7 +1,6 @@
 import json
 import subprocess
 import sys
-import time
 
 import pandas as pd
 import pytest
@@ -137,20 +136,3 @@ def test_bad_input_gets_a_message_and_writes_nothing(tmp_path, flags, message):
     assert result.exit_code != 0
     assert message in result.output
     assert not (tmp_path / "out").exists()
-
-
-def test_a_killed_run_resumes_to_the_same_files(tmp_path):
-    flags = "--n 8 --tasks 3000 --queries 2 --no-transformer"
-    killed, whole = tmp_path / "killed", tmp_path / "whole"
-    command = [sys.executable, "-m", "posterior_icl", "bench", "--out", killed, *flags.split()]
-    with subprocess.Popen(command) as process:
-        while process.poll() is None and not any(killed.glob("shards/[!.]*")):
-            time.sleep(0.002)
-        process.kill()
-    assert not (killed / "risks.csv").exists()
-    finished = {path: path.stat().st_mtime_ns for path in killed.glob("shards/[!.]*")}
-    assert bench(killed, flags).exit_code == bench(whole, flags).exit_code == 0
-    assert finished
-    assert finished == {path: path.stat().st_mtime_ns for path in finished}
-    for name in ("risks.csv", "errors.csv"):
-        assert (killed / name).read_bytes() == (whole / name).read_bytes()

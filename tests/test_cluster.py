@@ -63,7 +63,8 @@ def test_a_killed_bench_resumes(plain, tmp_path):
     kept = {path: path.stat().st_mtime_ns for path in saved(tmp_path)}
     assert process.returncode == -signal.SIGKILL and 3 <= len(kept) < len(saved(plain / "run"))
     finish(*BENCH, tmp_path)
-    assert (tmp_path / "risks.csv").read_bytes() == (plain / "run/risks.csv").read_bytes()
+    for name in ("risks.csv", "errors.csv"):
+        assert (tmp_path / name).read_bytes() == (plain / "run" / name).read_bytes()
     assert kept == {path: path.stat().st_mtime_ns for path in kept}
 
 

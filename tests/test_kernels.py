@@ -7,7 +7,8 @@ from scipy import integrate, special, stats
 
 from posterior_icl import ConvergenceError
 from posterior_icl.kernels import elementwise, select_kernels
-from posterior_icl.kernels.lanes import WIDTH, load, store
+from posterior_icl.kernels.lanes import WIDTH, load, spread, store
+from posterior_icl.kernels.truncated import draw_truncated
 from posterior_icl.oracle.estimate import Replicates
 from posterior_icl.oracle.weights import Weights
 from posterior_icl.wavelets.daubechies import scaling_table
@@ -35,18 +36,29 @@ def test_vector_functions_match_scipy(function, exact, values, tolerance):
     np.testing.assert_allclose(apply(values.copy()), exact(values), **tolerance)
 
 
-@both
+@numba.njit
+def draws_on_lanes(settings, uniforms):
+    out = np.empty((2, len(uniforms)))
+    precision, slope, low, high = settings
+    for first in range(0, len(uniforms), WIDTH):
+        found = draw_truncated(
+            spread(precision), spread(slope), spread(low), spread(high), load(uniforms, first)
+        )
+        for row in range(2):
+            store(out, row * len(uniforms) + first, found[row])
+    return out
+
+
+def draws_on_tensors(settings, uniforms):
+    return [each.numpy() for each in draw_truncated(*TORCH.put(settings[:, None]), TORCH.put(uniforms))]
+
+
+@pytest.mark.parametrize("draw", [draws_on_lanes, draws_on_tensors], ids=["numba", "torch"])
 @pytest.mark.parametrize("precision", [0.0, 0.01, 0.5, 40.0, 1e6])
 @pytest.mark.parametrize("slope", [0.0, -0.7, 30.0, -400.0, 3e7])
-def test_truncated_draws_give_the_integral_and_the_mean(kernels, precision, slope):
+def test_truncated_draws_give_the_integral_and_the_mean(draw, precision, slope):
     low, high, count = -0.7, 1.3, 2**14
-    coordinates = np.array([precision, slope, low, high]).reshape(1, 4, 1)
-    uniforms = ((np.arange(count) + 0.5) / count).reshape(1, 1, count)
-    draws, log_weights = np.zeros((1, 1, count)), np.zeros((1, count))
-    put = kernels.put
-    kernels.draw_block(
-        put(np.ones((1, 1, 1))), put(coordinates), 0, put(uniforms), put(draws), put(log_weights)
-    )
+    draws, log_weights = draw(np.array([precision, slope, low, high]), (np.arange(count) + 0.5) / count)
 
     peak = np.clip(slope / max(precision, 1e-30), low, high)
     reach = 40 / (abs(slope - precision * peak) + np.sqrt(precision) + 1e-9)
@@ -55,11 +67,11 @@ def test_truncated_draws_give_the_integral_and_the_mean(kernels, precision, slop
     mass = integrate.simpson(density, x=offsets)
     log_integral = slope * peak - precision * peak**2 / 2 + np.log(mass)
     assert special.logsumexp(log_weights) - np.log(count) == pytest.approx(log_integral, abs=1e-4)
-    mean = special.softmax(log_weights[0]) @ (draws[0, 0] - peak)
+    mean = special.softmax(log_weights) @ (draws - peak)
     assert mean == pytest.approx(
         integrate.simpson(density * offsets, x=offsets) / mass, abs=1e-3 * draws.std()
     )
-    assert log_weights.std() < 0.03 and (np.diff(draws[0, 0]) >= 0).all()
+    assert log_weights.std() < 0.03 and (np.diff(draws) >= 0).all()
 
 
 @settings(max_examples=15, deadline=None, derandomize=True)

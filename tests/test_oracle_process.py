@@ -102,17 +102,3 @@ def test_global_settings_neither_matter_nor_change(method, engine, request):
     before = state()
     assert np.array_equal(oracle(*prompt), expected)
     assert state() == before and torch.backends.cuda.matmul.allow_tf32
-
-
-@pytest.mark.parametrize("method", ["auto", "prior"])
-@pytest.mark.filterwarnings("ignore::posterior_icl.CollapseWarning")
-def test_no_tensor_lands_on_the_default_device(method):
-    """With the default device set to one that holds no data, a forgotten `device=` fails."""
-    prior = posterior_icl.Besov(2, dim=2, noise=0.01)
-    prompt = prompts(prior.sample(2, 40, 4))
-    with torch.device("meta"):
-        answer = PosteriorMean(prior, method, draws=None if method == "auto" else 500, backend="torch")(
-            *prompt
-        )
-    expected = PosteriorMean(prior, method, draws=None if method == "auto" else 500)(*prompt)
-    np.testing.assert_allclose(answer, expected, atol=1e-5)

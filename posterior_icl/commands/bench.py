@@ -108,10 +108,12 @@ def bench(
 def _sort_models(models: tuple[str, ...]) -> tuple[Path | None, dict[str, Any]]:
     """The checkpoint, if any; and the predictors, under their last names where those differ."""
     paths = [Path(each) for each in models if ":" not in each or Path(each).exists()]
-    if len(paths) > 1 or not all(each.exists() for each in paths):
+    if missing := [each for each in paths if not each.exists()]:
         raise click.UsageError(
-            f"--model takes package.module:name, or one checkpoint that exists; got {models}"
+            f"{missing[0]} does not exist; --model takes a checkpoint or package.module:name"
         )
+    if len(paths) > 1:
+        raise click.UsageError("--model takes one checkpoint; name further models as package.module:name")
     references = [each for each in dict.fromkeys(models) if Path(each) not in paths]
     names = [each.partition(":")[2] for each in references]
     names = names if len(set(names)) == len(names) else references

@@ -33,8 +33,17 @@ class Kernels(Protocol):
     def whiten(self, factors: Array, vectors: Array) -> Array: ...
     def scatter_sum(self, values: Array, cells: Array, size: int) -> Array: ...
     def invert_upper(self, factors: Array) -> Array: ...
+    def match_sites(self, state: Array, ranges: Array) -> Array: ...
     def draw_block(
-        self, factor: Array, coordinates: Array, start: int, uniforms: Array, draws: Array, log_weights: Array
+        self,
+        factor: Array,
+        coordinates: Array,
+        start: int,
+        stop: int,
+        keys: Array,
+        particles: int,
+        draws: Array,
+        log_weights: Array,
     ) -> None: ...
     def correlations(self, left: Array, right: Array, smoothness: float) -> Array: ...
     def pool_moments(self, pool: Array, factors: Array) -> tuple[Array, Array]: ...
@@ -54,10 +63,10 @@ class Kernels(Protocol):
 def select_kernels(backend: str, device: object) -> Kernels:
     """`backend="auto"` is numba on the CPU and torch anywhere else."""
     on_cpu = str(device).partition(":")[0] == "cpu"
-    if one_of("backend", backend, ("auto", "numba", "torch")) == "numba" and not on_cpu:
+    if one_of("backend", backend, ("auto", "numba", "torch", "fused")) == "numba" and not on_cpu:
         raise ValueError(f'backend="numba" runs on the CPU only; use backend="torch" for device {device!r}')
-    if on_cpu and backend != "torch":
+    if on_cpu and backend in ("auto", "numba"):
         return cast(Kernels, numba_backend)
     from .torch_backend import TorchKernels
 
-    return TorchKernels(str(device))
+    return TorchKernels(str(device), backend == "fused")

@@ -1,29 +1,35 @@
 """The kernels on torch tensors, on any device with float64. `Kernels` documents each."""
 
 from collections.abc import Callable, Sequence
+from functools import cache
 from typing import Any
 
 import array_api_compat.torch
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import embedding, pad
 
 from ..threads import serial_blas, slices
-from .counter import UNIT, grid_point
+from .counter import UNIT, derive, grid_point
 from .stationary import correlation
 from .sums import weighted_sums
-from .truncated import draw_truncated
+from .truncated import NODE_WEIGHTS, NODES, draw_truncated, matched_site, window
+
+_ARRAYS_A_JOB = 48  # room for this many arrays of a job's largest size
 
 
 class TorchKernels:
     xp: Any = array_api_compat.torch
 
-    def __init__(self, device: str) -> None:
+    def __init__(self, device: str, fused: bool = False) -> None:
+        """With `fused`, the elementwise chains go through `torch.compile`."""
         try:
             self.device = torch.empty(0, dtype=torch.float64, device=device).device
         except (RuntimeError, AssertionError, TypeError) as error:
             raise ValueError(f"device {device!r} is not available, or has no float64: {error}") from error
-        self.job_values = 2**22 if self.device.type == "cpu" else 2**27
+        self.job_values = _job_values(self.device)
+        self._fuse: Callable[[Any], Any] = _compiled if fused else lambda function: function
         self._constants: dict[int, tuple[np.ndarray, Tensor]] = {}
 
     def put(self, array: np.ndarray) -> Tensor:
@@ -51,13 +57,7 @@ class TorchKernels:
         return torch.special.ndtri(self.uniforms(keys, count))
 
     def series_values(self, coefficients: Tensor, t: Tensor, table: Tensor, level: int) -> Tensor:
-        places, values = _taps(t, table, level)
-        flat = places[..., 0, :]
-        for axis in range(1, t.shape[-1]):
-            flat = (
-                flat[..., :, None] * (2**level + table.shape[1] - 1) + places[..., axis, None, :]
-            ).flatten(-2)
-        return (coefficients.gather(1, flat.flatten(1)).view(flat.shape) * _tensor_product(values)).sum(-1)
+        return self._fuse(_series_values)(coefficients, t, table, level)
 
     def translate_values(self, t: Tensor, table: Tensor, level: int) -> Tensor:
         places, values = _taps(t, table, level)
@@ -92,22 +92,32 @@ class TorchKernels:
         identity = torch.eye(factors.shape[-1], dtype=factors.dtype, device=factors.device)
         return torch.linalg.solve_triangular(factors, identity, upper=True)
 
+    def match_sites(self, state: Tensor, ranges: Tensor) -> Tensor:
+        return self._fuse(_match_sites)(state, ranges, self.constant(NODES), self.constant(NODE_WEIGHTS))
+
     def draw_block(
         self,
         factor: Tensor,
         coordinates: Tensor,
         start: int,
-        uniforms: Tensor,
+        stop: int,
+        keys: Tensor,
+        particles: int,
         draws: Tensor,
         log_weights: Tensor,
     ) -> None:
-        stop = start + uniforms.shape[1]
+        block_keys = derive(keys[:, None], torch.arange(start, stop, device=keys.device))
+        half = self.uniforms(block_keys, draws.shape[2] // 2).unflatten(2, (-1, particles // 2))
+        uniforms = torch.cat([half, 1 - half], dim=-1).flatten(2)
         for index in reversed(range(start, stop)):
-            precision, slope, low, high = coordinates[:, :, index, None].unbind(1)
-            pull = draws[:, index]
-            tilt = slope - factor[:, index, index, None] * pull
-            draw, log_weight = draw_truncated(precision, tilt, low, high, uniforms[:, index - start])
-            log_weights += log_weight - 0.5 * pull * pull
+            given = (
+                coordinates[:, :, index],
+                factor[:, index, index],
+                draws[:, index],
+                uniforms[:, index - start],
+            )
+            draw, log_weight = self._fuse(_draw_coordinate)(*(each.contiguous() for each in given))
+            log_weights += log_weight
             draws[:, index] = draw
             draws[:, start:index].addcmul_(factor[:, start:index, index, None], draw[:, None])
 
@@ -116,10 +126,10 @@ class TorchKernels:
         return correlation(distances.square_(), smoothness)
 
     def pool_moments(self, pool: Tensor, factors: Tensor) -> tuple[Tensor, Tensor]:
-        prompts, dim = factors.shape[:2]
+        prompts, dim = len(factors), pool.shape[1]
         reference, sums = pool.new_full((prompts,), -torch.inf), pool.new_zeros(prompts, (dim + 1) ** 2)
         for part in slices(len(pool), self.job_values // ((prompts + dim) * (dim + 1))):
-            tasks = torch.nn.functional.pad(pool[part], (0, 1), value=-1.0)
+            tasks = pad(pool[part], (0, 1), value=-1.0)
             log_weights = (factors @ tasks.T).square_().sum(1).mul_(-0.5)
             best = torch.maximum(reference, log_weights.amax(1))
             products = (tasks[:, :, None] * tasks[:, None]).flatten(1)
@@ -141,8 +151,9 @@ class TorchKernels:
         per_point = len(y) * sum(coefficients.shape)
         errors = y.new_zeros(len(y), len(coefficients))
         for part in slices(y.shape[1], self.job_values // per_point):
-            residuals = (_tensor_product(examples[:, part]) @ coefficients.T).sub_(y[:, part, None])
-            errors += residuals.square_().sum(1)
+            errors += self._fuse(_squared_errors)(
+                _tensor_product(examples[:, part]) @ coefficients.T, y[:, part]
+            )
         values = (
             _tensor_product(queries[:, part]) @ coefficients.T
             for part in slices(queries.shape[1], self.job_values // per_point)
@@ -161,31 +172,78 @@ class TorchKernels:
 
         errors = y.new_zeros(len(y), len(directions))
         for part in slices(y.shape[1], step):
-            errors += (values(x[:, part]) - y[:, part, None]).square_().sum(1)
+            errors += self._fuse(_squared_errors)(values(x[:, part]), y[:, part])
         at_queries = (values(x_query[:, part]) for part in slices(x_query.shape[1], step))
         return weighted_sums(errors * (-0.5 / noise**2), at_queries, best)
 
     def direction_evidence(
         self, frames: Tensor, x: Tensor, y: Tensor, table: Tensor, priors: Tensor, precisions: Tensor
     ) -> Tensor:
-        (prompts, index_dim, _, count), size, cells = frames.shape, priors.shape[1], len(table) - 1
-        rows, out = table[..., : size - 1].reshape(-1, size - 1), []
+        (prompts, _, _, count), size, out = frames.shape, priors.shape[1], []
+        table = table[..., : size - 1].contiguous()
         for part in slices(count, self.job_values // (prompts * size * max(y.shape[1], size * len(priors)))):
-            scaled = (x[:, None] @ frames[..., part] + 1).mT * (cells / 2)  # [B, p, N, n]
-            cell = scaled.long().clamp_(0, cells - 1)
-            inside, corner = (scaled - cell)[..., None], cell[:, 0]
-            if index_dim == 2:
-                corner = corner * (cells + 1) + cell[:, 1]
-            features = torch.lerp(rows[corner], rows[corner + 1], inside[:, -1])
-            if index_dim == 2:
-                above = torch.lerp(rows[corner + cells + 1], rows[corner + cells + 2], inside[:, 1])
-                features = torch.lerp(features, above, inside[:, 0])
-            features = torch.cat([features, y[:, None, :, None].expand(*features.shape[:-1], 1)], dim=-1)
+            features = self._fuse(_link_features)(frames[..., part].contiguous(), x, y, table)
             matrices = (features.mT @ features)[:, None] * precisions[:, None, None, None] + priors[:, None]
             matrices[..., -1, -1] += 1  # keeps the last pivot positive when the fit is exact
             pivots = torch.linalg.cholesky_ex(matrices).L.diagonal(dim1=-2, dim2=-1)
             out.append(-pivots[..., :-1].log().sum(-1) - 0.5 * (pivots[..., -1] ** 2 - 1))
         return torch.cat(out, dim=-1)
+
+
+def _match_sites(state: Tensor, ranges: Tensor, nodes: Tensor, weights: Tensor) -> Tensor:
+    (mean, variance, slope, site), (low, high) = state.unbind(), ranges.unbind()
+    cavity, middle, half, linear, quadratic = window(mean, variance, slope, site, low, high)
+    density = (nodes * (linear[..., None] + nodes * quadratic[..., None])).exp() * weights
+    first, second = ((density * nodes**power).sum(-1) / density.sum(-1) for power in (1, 2))
+    return torch.stack(matched_site(mean, variance, slope, high - low, cavity, middle, half, first, second))
+
+
+def _draw_coordinate(settings: Tensor, pivot: Tensor, pull: Tensor, uniform: Tensor) -> tuple[Tensor, Tensor]:
+    precision, slope, low, high = settings[..., None].unbind(1)
+    draw, log_weight = draw_truncated(precision, slope - pivot[:, None] * pull, low, high, uniform)
+    return draw, log_weight - 0.5 * pull * pull
+
+
+def _squared_errors(values: Tensor, y: Tensor) -> Tensor:
+    return (values - y[..., None]).square_().sum(1)
+
+
+def _series_values(coefficients: Tensor, t: Tensor, table: Tensor, level: int) -> Tensor:
+    places, values = _taps(t, table, level)
+    flat = places[..., 0, :]
+    for axis in range(1, t.shape[-1]):
+        flat = (flat[..., :, None] * (2**level + table.shape[1] - 1) + places[..., axis, None, :]).flatten(-2)
+    return (coefficients.gather(1, flat.flatten(1)).view(flat.shape) * _tensor_product(values)).sum(-1)
+
+
+def _link_features(frames: Tensor, x: Tensor, y: Tensor, table: Tensor) -> Tensor:
+    """The table at each frame's projections, with y as a last feature: [B, N, n, features + 1]."""
+    cells, rows = len(table) - 1, table.flatten(0, -2)
+    scaled = (x[:, None] @ frames + 1).mT * (cells / 2)  # [B, p, N, n]
+    cell = scaled.long().clamp_(0, cells - 1)
+    inside, corner = (scaled - cell)[..., None], cell[:, 0]
+
+    def along_last_axis(corner: Tensor) -> Tensor:
+        return torch.lerp(embedding(corner, rows), embedding(corner + 1, rows), inside[:, -1])
+
+    if frames.shape[1] == 1:
+        features = along_last_axis(corner)
+    else:
+        corner = corner * (cells + 1) + cell[:, 1]
+        features = torch.lerp(along_last_axis(corner), along_last_axis(corner + cells + 1), inside[:, 0])
+    return torch.cat([features, y[:, None, :, None].expand(*features.shape[:-1], 1)], dim=-1)
+
+
+@cache
+def _compiled(function: Callable[..., Any]) -> Callable[..., Any]:
+    return torch.compile(function, dynamic=True)
+
+
+def _job_values(device: torch.device) -> int:
+    if device.type != "cuda":
+        return 2**21
+    idle = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+    return min(2**28, (torch.cuda.mem_get_info(device)[0] + idle) // (8 * _ARRAYS_A_JOB))
 
 
 def _taps(t: Tensor, table: Tensor, level: int) -> tuple[Tensor, Tensor]:

@@ -1,8 +1,9 @@
-"""One weighted draw from exp(slope δ - precision δ²/2) on an interval, for both backends."""
+"""exp(slope δ - precision δ²/2) on an interval, for both backends: a weighted draw, and its moments."""
 
 import math
 from typing import Any
 
+import numpy as np
 from numba.extending import register_jitable
 
 from .elementwise import anywhere, at_least, at_most, exp, log, normal_cdf, normal_quantile, sqrt, where
@@ -11,6 +12,10 @@ from .elementwise import anywhere, at_least, at_most, exp, log, normal_cdf, norm
 _FLAT = 0.08  # precision × width²
 _FAR_TAIL = -10.0  # standard deviations from the mode to the nearer end
 _LOG_ROOT_TWO_PI = 0.5 * math.log(2 * math.pi)
+
+NODES, NODE_WEIGHTS = np.polynomial.legendre.leggauss(20)
+_WINDOW = 16.0  # the quadrature covers log densities down to this far below the peak
+_LEAST_SITE = 1e-3  # of the starting precision; keeps the matrix positive definite
 
 
 @register_jitable(forceinline=True)
@@ -43,3 +48,40 @@ def draw_truncated(precision: Any, slope: Any, low: Any, high: Any, uniform: Any
         log_weight = where(exponential, tilted_weight, log_weight)
     draw = at_most(at_least(draw, low), high)
     return where(mirrored, -draw, draw), log_weight
+
+
+@register_jitable(forceinline=True)
+def window(mean: Any, variance: Any, slope: Any, site: Any, low: Any, high: Any) -> tuple[Any, ...]:
+    """Where a coefficient has its mass, once its site is swapped for the uniform factor on [low, high].
+
+    Returns the precision without the site; the window's middle, as an offset from the mean, and its half
+    width; and the log density's linear and quadratic terms on [-1, 1]. Quadrature there has none of the
+    closed form's cancellation in flat or far-tail cases.
+    """
+    cavity, low, high = at_least(1.0 / variance - site, 0.0), low - mean, high - mean
+    peak = at_most(at_least(slope / (cavity + 1e-100), low), high)
+    slope = slope - cavity * peak
+    reach = 2 * _WINDOW / (abs(slope) + sqrt(slope * slope + 2 * _WINDOW * cavity) + 1e-100)
+    left, right = at_least(low - peak, -reach), at_most(high - peak, reach)
+    centre, half = 0.5 * (left + right), 0.5 * (right - left)
+    return cavity, peak + centre, half, (slope - cavity * centre) * half, -0.5 * cavity * half * half
+
+
+@register_jitable(forceinline=True)
+def matched_site(
+    mean: Any,
+    variance: Any,
+    slope: Any,
+    width: Any,
+    cavity: Any,
+    middle: Any,
+    half: Any,
+    first: Any,
+    second: Any,
+) -> tuple[Any, Any, Any]:
+    """From the first two moments on the window: the mismatch, and the site's new precision and shift."""
+    shift, spread = middle + half * first, half * half * (second - first * first)
+    log_ratio = log(spread / variance)
+    precision = at_least(1.0 / spread - cavity, _LEAST_SITE * 12.0 / (width * width))
+    mismatch = shift * shift / variance + 0.5 * log_ratio * log_ratio
+    return mismatch, precision, (cavity + precision) * shift - slope + precision * mean

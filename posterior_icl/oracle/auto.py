@@ -13,7 +13,7 @@ from ..priors import Prior
 from ..priors.inputs import probe_generator
 from ..prompts import Prompts
 from ..streams import Seed, generator, keys
-from ..threads import slices
+from ..threads import tapering_slices
 from .cut import Cut
 from .distribution import Distribution, Part
 from .estimate import Posterior
@@ -56,11 +56,11 @@ class AutoMethod:
         def solve(job: tuple[tuple[Cut, ...], np.ndarray]) -> None:
             cuts, rows = job
             batch = self._batch(kernels, prompts, rows)
-            rounds = Rounds(kernels, *samplers.build(batch, cuts), np.array(self.prior.weights))
-            rounds.run(self.tolerance, self.budget)
-            posterior = rounds.posterior(np.arange(len(rows)), len(self.probes), queries)
+            rounds = Rounds(batch, *samplers.build(batch, cuts), self.prior.weights)
+            posterior = rounds.run(self.budget)
             result.fill(rows, posterior)
-            ratio = rounds.squared_residual(posterior.component_probs.argmax(axis=1)) / ordinary_residual(n)
+            likeliest = np.arange(len(rows)), posterior.component_probs.argmax(axis=1)
+            ratio = rounds.squared_residual[likeliest] / ordinary_residual(n)
             misfit[rows] = np.maximum(misfit[rows], 2 ** np.ceil(np.log2(np.maximum(ratio, 1))))
             for position, row in enumerate(rows.tolist() if visit else ()):
                 visit(row, self._distribution(rounds, batch, position))  # type: ignore[misc]
@@ -77,23 +77,22 @@ class AutoMethod:
                     groups[cuts].append(row)
                     solved_with[row] = cuts
             before = misfit.copy()
-            share = -(-len(pending) // kernels.job_count()) if samplers.are_slow or visit else count
-            jobs = [
-                (cuts, np.array(rows[part]))
-                for cuts, rows in groups.items()
-                for part in slices(
-                    len(rows),
-                    min(share, kernels.job_values // samplers.values_per_prompt(cuts, n, queries)),
-                )
-            ]
+            jobs = []
+            for cuts, rows in groups.items():
+                largest = kernels.job_values // samplers.values_per_prompt(cuts, n, queries)
+                # A handful of quick prompts is done before a second thread could start.
+                is_split = samplers.are_slow or visit or len(rows) > largest // 2
+                parts = tapering_slices(len(rows), largest, kernels.job_count() if is_split else 1)
+                jobs += [(cuts, np.array(rows[part])) for part in parts]
+            jobs.sort(key=lambda job: -len(job[1]))
             kernels.map_jobs(solve, jobs)
             pending = np.flatnonzero(misfit > before)
         return result
 
     def _batch(self, kernels: Kernels, prompts: Prompts, rows: np.ndarray) -> Batch:
         x, y = prompts.x[rows], prompts.y[rows]
-        probes = np.broadcast_to(self.probes, (len(rows), *self.probes.shape))
-        points = np.concatenate([probes, prompts.x_query[rows]], axis=1)
+        points = np.empty((len(rows), len(self.probes) + prompts.x_query.shape[1], self.prior.dim))
+        points[:, : len(self.probes)], points[:, len(self.probes) :] = self.probes, prompts.x_query[rows]
         return Batch(kernels, x, y, points, prompt_keys(x, y, self.key), self.tolerance)
 
     def _distribution(self, rounds: Rounds, batch: Batch, row: int) -> Distribution:

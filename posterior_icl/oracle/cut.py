@@ -8,7 +8,7 @@ cannot see any one of its terms. Either way its variance is part of `std`.
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
 import numpy as np
 
@@ -32,14 +32,22 @@ class Cut:
     depth: int
     tail_depth: int | None = None  # the tail's covariance is exact to this depth; None for a white tail
 
-    @property
+    @cached_property
     def drawn(self) -> np.ndarray:
         """Positions in the series."""
         return self.series.leading_terms(self.depth)[0]
 
-    @property
+    @cached_property
     def tail_variance(self) -> float:
         return self.series.leading_terms(self.depth)[1]
+
+    @cached_property
+    def amplitudes(self) -> np.ndarray:
+        return self.series.amplitudes(self.depth)[self.drawn]
+
+    @cached_property
+    def ranges(self) -> np.ndarray:
+        return np.ascontiguousarray(self.series.ranges(self.depth)[:, self.drawn])
 
 
 def check_precision(n: int, scale: float, noise: float, limit: float = MAX_PRECISION) -> None:
@@ -60,10 +68,10 @@ def cuts_for(component: WaveletPrior, t: np.ndarray, tolerance: float, misfit: n
     """The cut for each prompt, from its points t [B, n, p] and its `misfit` (see `choose_cut`)."""
     n, dim = t.shape[1:]
     level = min(choose_cut(component, n, tolerance).depth + 1, _MAX_CELLS_LOG2 // dim)
-    crowds = most_crowded(t, level)
+    usual = _usual_crowd(n, level, dim)
     # In doublings of what a uniform design reaches, so that ordinary prompts share one cut.
-    crowding = 2 ** np.ceil(np.log2(np.maximum(crowds / _usual_crowd(n, level, dim), 1)))
-    cases = list(zip(crowding.tolist(), misfit.tolist(), strict=True))
+    crowding = (2 ** math.ceil(math.log2(max(crowd / usual, 1))) for crowd in most_crowded(t, level).tolist())
+    cases = list(zip(crowding, misfit.tolist(), strict=True))
     cuts = {case: choose_cut(component, n, tolerance, *case) for case in set(cases)}
     return [cuts[case] for case in cases]
 

@@ -1,12 +1,13 @@
 """From independent replicates to the posterior and its Monte Carlo error."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from .weights import Weights, check_evidence
+from ..kernels.numba_backend.replicates import pool_runs, weigh_runs
+from .weights import check_evidence
 
 REPLICATES = 16
 
@@ -28,11 +29,11 @@ class Posterior:
         return cls(*pointwise, np.empty(prompts), np.empty(prompts), np.empty((prompts, components)))  # type: ignore[call-arg]
 
     def fill(self, rows: Any, part: "Posterior") -> None:
-        for field in fields(self):
-            getattr(self, field.name)[rows] = getattr(part, field.name)
+        for name, values in vars(part).items():
+            getattr(self, name)[rows] = values
 
     def map(self, function: Callable[[Any], Any]) -> "Posterior":
-        return Posterior(*(function(getattr(self, field.name)) for field in fields(self)))
+        return Posterior(*map(function, vars(self).values()))
 
 
 class Pooled:
@@ -68,33 +69,23 @@ class Replicates:
 
     def __init__(self, log_mass: np.ndarray, ess: np.ndarray) -> None:
         """`log_mass` [B, C, R] sums to the evidence; `ess` [B, C] is over all runs of a component."""
-        joint = Weights.from_log(log_mass.reshape(len(log_mass), -1))
-        check_evidence(joint.log_total)
-        self.log_evidence = joint.log_total
-        self.weights = joint.normalised.reshape(log_mass.shape)
+        self.weights, statistics = np.empty(log_mass.shape), np.empty((3, len(log_mass)))
+        weigh_runs(np.ascontiguousarray(log_mass), np.ascontiguousarray(ess), self.weights, statistics)
+        self.log_evidence, self.ess, self.evidence_error = statistics  # the last is relative
+        check_evidence(self.log_evidence)
         self.component_probs = self.weights.sum(axis=2)
-        with np.errstate(divide="ignore", over="ignore"):  # an exact posterior is worth infinitely many draws
-            self.ess = 1 / (self.component_probs**2 / np.maximum(ess, self.component_probs + 1e-300)).sum(
-                axis=1
-            )
 
-    @property
-    def evidence_error(self) -> np.ndarray:
-        """The relative standard error of the evidence."""
-        shares = self.weights.sum(axis=1)
-        return shares.std(axis=1, ddof=1) * np.sqrt(shares.shape[1])
+    def moments(self, means: np.ndarray, within: np.ndarray) -> np.ndarray:
+        """`mean`, `std` and `mc_error` [3, B, P].
 
-    def posterior(self, means: np.ndarray, within: np.ndarray) -> Posterior:
-        """From each run's means [B, C, R, P] and the variance within the runs of a component [B, C, P].
-
-        The error is the jackknife's, which grows as it should when one run has most of the weight.
+        From each run's means [B, C, R, P], and the variance within the runs of a component [B, C, P].
         """
-        mean = np.einsum("bcr,bcrp->bp", self.weights, means)
-        offsets = means - mean[:, None, None]
-        weighted = self.weights[..., None] * offsets
-        variance = np.einsum("bcrp,bcrp->bp", weighted, offsets)
-        variance += np.einsum("bc,bcp->bp", self.component_probs, np.maximum(within, 0))
-        others = np.maximum(1 - self.weights.sum(axis=1), 1e-12)
-        left_out = weighted.sum(axis=1) / others[..., None]
-        mc_error = left_out.std(axis=1) * np.sqrt(others.shape[1] - 1)
-        return Posterior(mean, np.sqrt(variance), mc_error, self.ess, self.log_evidence, self.component_probs)
+        (prompts, _, runs, points), arrays = means.shape, map(np.ascontiguousarray, (means, within))
+        out = np.zeros((3, prompts, points))
+        pool_runs(self.weights, *arrays, np.empty((runs + 1, points)), out)
+        return out
+
+    def posterior(self, moments: np.ndarray) -> Posterior:
+        return Posterior(
+            moments[0], moments[1], moments[2], self.ess, self.log_evidence, self.component_probs
+        )

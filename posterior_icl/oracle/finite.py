@@ -17,7 +17,7 @@ class FiniteRegression(Regression):
     def __init__(self, kernels: Kernels, prior: Barron, x: np.ndarray, y: np.ndarray) -> None:
         self.kernels, self.prior, self.x, self.y = kernels, prior, x, kernels.put(y)
         self.values_per_point = terms = prior.size(0)
-        self.low, self.high = kernels.put(np.repeat([[-1.0], [1.0]], terms, axis=1))
+        self.ranges = kernels.put(np.repeat([[-1.0], [1.0]], terms, axis=1))
         self._parts = slices(y.shape[1], max(512, kernels.job_values // (len(y) * terms)))
         self.gram, self.moment = (kernels.put(np.zeros((len(y), *(terms,) * axes))) for axes in (2, 1))
         for part in self._parts:

@@ -52,13 +52,15 @@ class LinearSampler:
         particles = self.draws(effort) // REPLICATES
         log_likelihood, squares = map(get, self.proposal.log_likelihood(put(rows)))
         self.squared_residual[rows, 0] = squares
-        for part in slices(len(rows), self.kernels.job_values // (self.draws(effort) * self.means.shape[1])):
+        for part in slices(
+            len(rows), self.kernels.job_values // (2 * self.draws(effort) * self.means.shape[1])
+        ):
             here, (offsets, log_weights) = put(rows[part]), self._sweep(rows[part], effort)
             in_run = Weights.from_log(log_weights)
-            overall = Weights.from_log(xp.reshape(log_weights, (len(here), -1)))
-            means = (xp.moveaxis(offsets, 1, 2) @ in_run.normalised[..., None])[..., 0].mT
+            overall = Weights.from_log(log_weights.reshape(len(here), -1))
+            means = (offsets.swapaxes(1, 2) @ in_run.normalised[..., None])[..., 0].mT
             offsets -= means[..., None]
-            spread = xp.reshape(offsets, (*offsets.shape[:2], -1))
+            spread = offsets.reshape(*offsets.shape[:2], -1)
             spread *= xp.sqrt(overall.normalised)[:, None]
             self.means[here], self.within[here] = (
                 self.proposal.mean[here][..., None] + means,

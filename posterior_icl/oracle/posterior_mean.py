@@ -1,6 +1,7 @@
 """The public face of the oracle."""
 
 import math
+import operator
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
@@ -14,7 +15,7 @@ from ..priors import Functions, Prior
 from ..priors.base import check_size
 from ..prompts import Prompts, as_finite, first_position, read_prompts
 from ..streams import Seed, generator
-from ..threads import slices
+from ..threads import extremes, slices
 from .auto import AutoMethod
 from .distribution import Distribution
 from .estimate import Posterior
@@ -35,8 +36,11 @@ class PosteriorMean(OnePromptRegressor):
     `method="auto"` samples until `mc_error` is at most `tolerance` times `std`, in root mean square over
     fixed probe points; `draws`, if given, caps the draws for a prompt. `method="prior"` is Lemma 9 with
     `draws` functions from the prior: a number (100,000 by default) or the result of `prior.functions`.
-    `backend` is "numba", "torch" or "auto", which is numba on the CPU and torch on any other `device`.
+    `backend` is "numba", "torch", "fused" (torch with `torch.compile`) or "auto", which is numba on the
+    CPU and torch on any other `device`.
     """
+
+    _built: tuple[tuple[Any, ...], Any] = (object(),), None
 
     def __init__(
         self,
@@ -52,6 +56,9 @@ class PosteriorMean(OnePromptRegressor):
         self.backend, self.device, self.seed = backend, device, seed
         self._method()
         select_kernels(backend, device)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_built"}
 
     def __repr__(self) -> str:
         return f"PosteriorMean({self.prior!r}, method={self.method!r}, tolerance={self.tolerance!r})"
@@ -140,7 +147,15 @@ class PosteriorMean(OnePromptRegressor):
         return method(select_kernels(self.backend, self.device), prompts, visit)
 
     def _method(self) -> AutoMethod | PriorMethod:
-        """Check the settings, which callers may have changed since the last call."""
+        """For the settings, which callers may have changed since the last call."""
+        settings = self.prior, self.method, self.tolerance, self.draws, self.seed
+        earlier, method = self._built
+        if not all(map(operator.is_, settings, earlier)):
+            method = self._build_method()
+            self._built = settings, method
+        return method
+
+    def _build_method(self) -> AutoMethod | PriorMethod:
         if not isinstance(self.prior, Prior):
             raise ValueError(
                 f"prior must be a prior, such as Besov, LatentPrior or Mixture, not {self.prior!r}"
@@ -177,7 +192,7 @@ class PosteriorMean(OnePromptRegressor):
 
     def _check_responses(self, name: str, y: np.ndarray) -> None:
         limit = min(_Y_LIMIT * (self.prior.bound + max(each.noise for each in self.prior.components)), 1e50)
-        if y.size and max(y.max(), -y.min()) > limit:
+        if max(map(abs, extremes(y))) > limit:
             position = first_position(np.abs(y) > limit)
             raise ValueError(
                 f"{name}{list(position)} is {y[position]:g}, outside [-{limit:.4g}, {limit:.4g}], which is "

@@ -112,9 +112,8 @@ class PriorMethod:
         shares = Weights.from_log(log_mass).normalised
         ess = 1 / np.maximum((shares**2 * sums[..., 2] / totals[..., 0] ** 2).sum(axis=2), 1e-300)
         means, squares = np.split(sums[..., 3:] / totals, 2, axis=-1)
-        return Replicates(log_mass, ess).posterior(
-            means, np.einsum("bcr,bcrp->bcp", shares, squares - means**2)
-        )
+        replicates, within = Replicates(log_mass, ess), np.einsum("bcr,bcrp->bcp", shares, squares - means**2)
+        return replicates.posterior(replicates.moments(means, within))
 
     def _chunks(self, replicate: int, stage: int, depths: list[int]) -> Iterator[tuple[int, Any]]:
         """One replicate's share of the draws, a component and a bounded number at a time."""

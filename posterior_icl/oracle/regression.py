@@ -14,7 +14,7 @@ from ..priors.gaussian_process import covariance_root
 from .cut import Cut
 from .features import BasisValues, is_sparse, sums_of_products, values_per_point
 
-_EXPANDED_UP_TO = 1e10  # whitened yᵀy below which expanding the squared residual loses under 1e-5
+EXPANDED_UP_TO = 1e10  # whitened yᵀy below which expanding the squared residual loses under 1e-5
 
 
 class Regression(ABC):
@@ -23,8 +23,7 @@ class Regression(ABC):
     gram: Array  # [B, K, K]
     moment: Array  # [B, K]
     log_scale: Array  # [B]
-    low: Array  # [K], the range of each coefficient
-    high: Array
+    ranges: Array  # [2, K], the ends of each coefficient's range
     kernels: Kernels
     values_per_point: int  # that `predictive` holds
 
@@ -46,8 +45,7 @@ class SeriesRegression(Regression):
 
     def __init__(self, kernels: Kernels, cut: Cut, t: Array, y: Array) -> None:
         self.kernels, self.cut, self.t, self.y = kernels, cut, t, y
-        self.amplitudes = kernels.put(cut.series.amplitudes(cut.depth)[cut.drawn])
-        self.low, self.high = kernels.put(cut.series.ranges(cut.depth)[:, cut.drawn])
+        self.amplitudes, self.ranges = kernels.constant(cut.amplitudes), kernels.constant(cut.ranges)
         self.values_per_point = values_per_query(cut, y.shape[1])
 
     def squared_residual(self, rows: Array, coefficients: Array, slope: Array) -> Array:
@@ -84,7 +82,7 @@ class WhiteTail(SeriesRegression):
     def squared_residual(self, rows: Array, coefficients: Array, slope: Array) -> Array:
         squares, delicate = (
             super().squared_residual(rows, coefficients, slope),
-            self.energy[rows] > _EXPANDED_UP_TO,
+            self.energy[rows] > EXPANDED_UP_TO,
         )
         if delicate.any():
             get, series, depth = self.kernels.get, self.cut.series, self.cut.depth
@@ -146,7 +144,7 @@ class GaussianTail(SeriesRegression):
         """Of the tail: that of the whole series, less that of the drawn terms."""
         series, axis = self.cut.series, self.cut.series.basis.axis
         (s, at_s, features_s), (t, at_t, features_t) = left, right
-        covariance = -inner(features_s * ((self.high - self.low) ** 2 / 12), features_t)
+        covariance = -inner(features_s * ((self.ranges[1] - self.ranges[0]) ** 2 / 12), features_t)
         for level in range(axis.coarsest, at_s.depth):
             scaling, wavelets = at_s.level_sums(at_t, level, inner)
             if level == axis.coarsest:

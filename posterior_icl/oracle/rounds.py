@@ -1,21 +1,24 @@
 """Spending draws on each prompt, in rounds, until its Monte Carlo error meets the tolerance."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import compress
 from typing import Protocol
 
 import numpy as np
 
 from ..errors import ConvergenceError
 from ..kernels import Kernels
+from ..kernels.numba_backend.replicates import unseen_weight
 from ..threads import slices
 from .atoms import Atoms
-from .estimate import REPLICATES, Posterior, Replicates
-from .weights import Weights
+from .estimate import Posterior, Replicates
 
 PROBES = 32
 _EXCLUDED = 25.0  # a sampler whose evidence cannot come within this log factor of the total is skipped
 _MAX_EFFORT = 6
+_FEW_POINTS = 128  # up to here, the queries are answered in every round along with the probes
 
 
 @dataclass(frozen=True)
@@ -54,39 +57,51 @@ class Sampler(Protocol):
 
 class Rounds:
     def __init__(
-        self, kernels: Kernels, samplers: Sequence[Sampler], members: Sequence[list[int]], weights: np.ndarray
+        self,
+        batch: Batch,
+        samplers: Sequence[Sampler],
+        members: Sequence[list[int]],
+        weights: Sequence[float],
     ) -> None:
         """`members` lists each sampler's components; `weights` [C] is the prior over all of them."""
-        self.kernels, self.samplers, self.members, self.weights = kernels, samplers, members, weights
-        ceilings = [
-            sampler.ceiling + np.log(weights[own].sum())
-            for sampler, own in zip(samplers, members, strict=True)
-        ]
-        self.ceilings = np.stack(ceilings, axis=1)
+        self.batch, self.samplers, self.members = batch, samplers, members
+        count, self.runs = len(batch.y), max(each.runs for each in samplers)
+        self.log_shares = np.array([[math.log(each / self.runs) if each else -np.inf] for each in weights])
+        self.ceilings, self.owners = np.empty((len(samplers), count)), np.full(len(weights), -1)
+        for index, (sampler, own) in enumerate(zip(samplers, members, strict=True)):
+            self.ceilings[index] = sampler.ceiling + math.log(sum(weights[each] for each in own))
+            self.owners[own] = index
         if np.isnan(self.ceilings).any():
             raise ConvergenceError(
                 "the noise is too small beside the prior for float64: a covariance is singular"
             )
-        self.included = self.ceilings > self.ceilings.max(axis=1, keepdims=True) - _EXCLUDED
-        self.runs, self.efforts = max(each.runs for each in samplers), np.zeros(len(self.ceilings), dtype=int)
+        self.included = self.ceilings > self.ceilings.max(axis=0) - _EXCLUDED  # [samplers, B]
+        self.efforts, self.log_mass = (
+            np.zeros(count, dtype=int),
+            np.full((count, len(weights), self.runs), -np.inf),
+        )
+        self.ess, self.squared_residual = np.ones((2, count, len(weights)))
 
-    def run(self, tolerance: float, budget: float) -> None:
-        if self.runs == 1:
-            return
-        rows = np.arange(len(self.included))
+    def run(self, budget: float) -> Posterior:
+        """The posterior at the queries."""
+        (count, points), tolerance = self.batch.points.shape[:2], self.batch.tolerance
+        rows, probes = np.arange(count), PROBES * (self.runs > 1)
+        early = points if points <= _FEW_POINTS else probes
+        moments = np.empty((3, count, points))
         for effort in range(_MAX_EFFORT + 1):
-            used = [
-                sampler
-                for sampler, wanted in zip(self.samplers, self.included[rows].T, strict=True)
-                if wanted.any()
-            ]
+            used = list(compress(self.samplers, self.included[:, rows].any(axis=1)))
             if not all(sampler.can_afford(effort) and sampler.draws(effort) <= budget for sampler in used):
                 break
-            self._sample(rows, effort)
-            shortfall = self._shortfall(rows, tolerance)
+            replicates = self._sample(rows, effort)
+            moments[:, rows, :early] = found = self._moments(replicates, rows, range(early))
+            shortfall = (
+                self._errors(replicates, rows, found[..., :probes]) / tolerance if probes else 0 * rows
+            )
             rows = rows[shortfall > 1]
             if not len(rows):
-                return
+                result = Replicates(self.log_mass, self.ess) if effort else replicates
+                moments[..., early:] = self._moments(result, np.arange(count), range(early, points))
+                return result.posterior(moments[..., probes:])
         if not effort:
             needed = max(sampler.draws(0) for sampler in used)
             raise ConvergenceError(
@@ -101,88 +116,56 @@ class Rounds:
         raise ConvergenceError(
             f"the importance weights stay too uneven on {len(rows)} prompt(s): with {limit}, the error is "
             f"{reached} of the posterior's std, and tolerance={tolerance:g}. That happens when many "
-            "coefficients are half resolved, many far-apart directions fit, or the data lie far outside the "
+            "coefficients are half resolved, many far-apart modes fit, or the data lie far outside the "
             "prior; raise tolerance or noise"
         )
 
-    def _sample(self, rows: np.ndarray, effort: int) -> None:
-        waiting, self.efforts[rows] = self.included[rows], effort
-        while waiting.any():
-            for sampler, wanted in zip(self.samplers, waiting.T, strict=True):
-                if wanted.any():
-                    sampler.sample(rows[wanted], effort)
+    def _sample(self, rows: np.ndarray, effort: int) -> Replicates:
+        waiting, self.efforts[rows] = self.included[:, rows], effort
+        while True:
+            for sampler, own, wanted in zip(self.samplers, self.members, waiting, strict=True):
+                if len(some := rows[wanted]):
+                    sampler.sample(some, effort)
+                    at = some[:, None], own
+                    self.log_mass[at] = sampler.log_evidence[some] + self.log_shares[own]
+                    self.ess[at], self.squared_residual[at] = (
+                        sampler.ess[some],
+                        sampler.squared_residual[some],
+                    )
+            replicates = Replicates(self.log_mass[rows], self.ess[rows])
             # The favourite may have fallen short of its ceiling, which lets others back in.
-            waiting = ~self.included[rows] & (
-                self.ceilings[rows] > self._replicates(rows).log_evidence[:, None] - _EXCLUDED
-            )
-            self.included[rows] |= waiting
+            waiting = ~self.included[:, rows] & (self.ceilings[:, rows] > replicates.log_evidence - _EXCLUDED)
+            if not waiting.any():
+                return replicates
+            self.included[:, rows] |= waiting
 
-    def _collect(self, name: str, rows: np.ndarray, default: float, *shape: int) -> np.ndarray:
-        collected = np.full((len(rows), len(self.weights), *shape), default)
-        for sampler, own, wanted in zip(self.samplers, self.members, self.included[rows].T, strict=True):
-            collected[np.flatnonzero(wanted)[:, None], own] = getattr(sampler, name)[rows[wanted]]
-        return collected
-
-    def _log_mass(self, rows: np.ndarray) -> np.ndarray:
-        with np.errstate(divide="ignore"):
-            log_shares = np.log(self.weights / self.runs)[:, None]
-        return self._collect("log_evidence", rows, -np.inf, self.runs) + log_shares
-
-    def _replicates(self, rows: np.ndarray) -> Replicates:
-        return Replicates(self._log_mass(rows), self._collect("ess", rows, 1.0))
-
-    def _shortfall(self, rows: np.ndarray, tolerance: float) -> np.ndarray:
-        """The largest of each prompt's errors, over the tolerance."""
-        replicates = self._replicates(rows)
-        posterior = self.posterior(rows, 0, PROBES)
-        error = np.sqrt((posterior.mc_error**2).mean(axis=1) / ((posterior.std**2).mean(axis=1) + 1e-300))
-        # Runs that disagree by whole log units have not yet met the draws that carry their weight.
-        log_mass, unseen = self._log_mass(rows), np.zeros(len(rows))
-        for own in self.members:
-            runs = Weights.from_log(log_mass[:, own].swapaxes(1, 2)).log_total
-            runs = np.maximum(runs - replicates.log_evidence[:, None], -1e6) + np.log(REPLICATES)
-            hidden = np.minimum(runs.max(axis=1) + np.minimum(runs.var(axis=1), _EXCLUDED), 0)
-            unseen += np.where(runs.var(axis=1) > 1, np.exp(hidden), 0)
-        slack = np.where(self.included[rows], [each.slack for each in self.samplers], 1).max(axis=1)
+    def _errors(self, replicates: Replicates, rows: np.ndarray, moments: np.ndarray) -> np.ndarray:
+        """The largest of each prompt's errors, from its moments at the probes."""
+        _, variance, squared_error = np.vecdot(moments, moments)
+        unseen, log_shares = np.zeros(len(rows)), self.log_mass[rows] - replicates.log_evidence[:, None, None]
+        unseen_weight(log_shares, self.owners, _EXCLUDED, unseen)
+        slack = (self.included[:, rows] * [[each.slack] for each in self.samplers]).max(axis=0)
         uneven = np.maximum(replicates.ess**-0.5, replicates.evidence_error) / slack
-        return np.max([error, uneven, unseen], axis=0) / tolerance
+        return np.maximum(np.sqrt(squared_error / (variance + 1e-300)), np.maximum(uneven, unseen))
 
-    def posterior(self, rows: np.ndarray, first: int, points: int) -> Posterior:
-        """At so many of the points, from the `first` on."""
-        replicates, components = self._replicates(rows), len(self.weights)
-        result = Posterior.empty(len(rows), points, components)
+    def _moments(self, replicates: Replicates, rows: np.ndarray, points: range) -> np.ndarray:
+        result, components = np.empty((3, len(rows), len(points))), len(self.owners)
         per_point = len(rows) * max(
             components * self.runs, *(each.values_per_point for each in self.samplers)
         )
-        for part in slices(points, max(64, self.kernels.job_values // per_point)) or [slice(0, 0)]:
-            count = part.stop - part.start
-            means, within = (
-                np.zeros((len(rows), components, self.runs, count)),
-                np.zeros((len(rows), components, count)),
-            )
-            for sampler, own, wanted in zip(self.samplers, self.members, self.included[rows].T, strict=True):
-                if count and wanted.any():
-                    at = np.ix_(wanted, own)
-                    means[at], within[at] = sampler.moments(
-                        rows[wanted], slice(first + part.start, first + part.stop)
+        for part in slices(len(points), max(64, self.batch.kernels.job_values // per_point)):
+            means = np.zeros((len(rows), components, self.runs, part.stop - part.start))
+            within, among_all = np.zeros_like(means[:, :, 0]), slice(points[part].start, points[part].stop)
+            for sampler, own, wanted in zip(self.samplers, self.members, self.included[:, rows], strict=True):
+                if len(some := wanted.nonzero()[0]):
+                    means[some[:, None], own], within[some[:, None], own] = sampler.moments(
+                        rows[some], among_all
                     )
-            piece = replicates.posterior(means, within)
-            result.mean[:, part], result.std[:, part], result.mc_error[:, part] = (
-                piece.mean,
-                piece.std,
-                piece.mc_error,
-            )
-        return Posterior(
-            result.mean, result.std, result.mc_error, piece.ess, piece.log_evidence, piece.component_probs
-        )
-
-    def squared_residual(self, component: np.ndarray) -> np.ndarray:
-        """For each prompt, under the given component."""
-        rows = np.arange(len(component))
-        return self._collect("squared_residual", rows, 0.0)[rows, component]
+            result[..., part] = replicates.moments(means, within)
+        return result
 
     def atoms(self, row: int) -> Iterator[tuple[int, Atoms, bool]]:
         """Those of one prompt, each with its component and whether they are exact."""
-        for sampler, own, wanted in zip(self.samplers, self.members, self.included[row], strict=True):
+        for sampler, own, wanted in zip(self.samplers, self.members, self.included[:, row], strict=True):
             for atoms in sampler.atoms(row, int(self.efforts[row])) if wanted else ():
                 yield own[atoms.member], atoms, sampler.runs == 1

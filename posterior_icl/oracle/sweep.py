@@ -23,29 +23,23 @@ def sweep(proposal: Proposal, rows: Array, keys: Array, runs: int, particles: in
     """
     kernels, regression, xp = proposal.kernels, proposal.regression, proposal.kernels.xp
     factor, mean = proposal.factor[rows], proposal.mean[rows]
-    conditional = xp.linalg.diagonal(factor) ** 2 - proposal.site_precision[rows]
-    coordinates = xp.stack(
-        [conditional, proposal.slope[rows], regression.low - mean, regression.high - mean], axis=1
-    )
     (problems, terms), count = mean.shape, runs * particles
-    draws = xp.zeros((problems, terms, count), dtype=mean.dtype, device=mean.device)
-    log_weights = draws[:, 0] - xp.log(proposal.width).sum()
-    by_run = (
-        xp.reshape(draws, (problems, terms, runs, particles)),
-        xp.reshape(log_weights, (problems, runs, particles)),
+    conditional = factor.diagonal(0, 1, 2) ** 2 - proposal.site_precision[rows]
+    low, high = regression.ranges[0] - mean, regression.ranges[1] - mean
+    coordinates = xp.concat([conditional, proposal.slope[rows], low, high], axis=1).reshape(
+        problems, 4, terms
     )
+    draws = xp.empty((problems, terms, count), dtype=mean.dtype, device=mean.device)
+    draws[:, -_BLOCK:] = 0
+    log_weights = draws[:, -1] - xp.log(proposal.width).sum()
+    by_run = draws.reshape(problems, terms, runs, particles), log_weights.reshape(problems, runs, particles)
     for stop in range(terms, 0, -_BLOCK):
         start = max(stop - _BLOCK, 0)
         if stop < terms:
             if particles >= _RESAMPLE_FROM:
                 _resample(by_run[0][:, stop:], by_run[1], kernels.uniforms(derive(keys, -stop), runs), xp)
             draws[:, start:stop] = factor[:, start:stop, stop:] @ draws[:, stop:]
-        block_keys = derive(keys[:, None], xp.arange(start, stop, device=keys.device))
-        half = xp.reshape(
-            kernels.uniforms(block_keys, count // 2), (problems, stop - start, runs, particles // 2)
-        )
-        uniforms = xp.reshape(xp.concat([half, 1 - half], axis=-1), (problems, stop - start, count))
-        kernels.draw_block(factor, coordinates, start, uniforms, draws, log_weights)
+        kernels.draw_block(factor, coordinates, start, stop, keys, particles, draws, log_weights)
     return by_run
 
 

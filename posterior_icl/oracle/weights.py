@@ -42,9 +42,10 @@ class Weights:
 
 
 def check_evidence(log_evidence: np.ndarray) -> None:
+    if np.isfinite(log_evidence).all():
+        return
     if np.isnan(log_evidence).any() or (log_evidence == np.inf).any():
         raise ConvergenceError(
             "a log-weight is NaN or +inf: a drawn function or its likelihood is not finite"
         )
-    if (log_evidence == -np.inf).any():
-        raise ConvergenceError("every log-weight is -inf: no draw gives the prompt any likelihood")
+    raise ConvergenceError("every log-weight is -inf: no draw gives the prompt any likelihood")

@@ -64,11 +64,16 @@ class Prior(ABC):
     def __hash__(self) -> int:
         return hash(repr(self.describe()))
 
-    def sample(self, count: int, n: int, queries: int = 1, seed: Seed = 0, stream: str = "tasks") -> Tasks:
-        """`count` prompts of `n` examples. "training" and "validation" are the other streams."""
+    def sample(
+        self, count: int, n: int, queries: int = 1, seed: Seed = 0, stream: str = "tasks", *, cut_for: int = 0
+    ) -> Tasks:
+        """`count` prompts of `n` examples. "training" and "validation" are the other streams.
+
+        A series is cut deep enough for `n` examples, or for `cut_for` if that is more.
+        """
         count, n, queries = whole("count", count), whole("n", n), whole("queries", queries)
         check_size(count * (n + queries + 1) * (self.dim + 1))
-        depths = [each.depth_for(n, TASK_SHARE) for each in self.components]
+        depths = [each.depth_for(max(n, cut_for), TASK_SHARE) for each in self.components]
         rng = generator(seed, stream)
         component, function_keys, noise_keys = self._pick(rng, count), keys(rng, count), keys(rng, count)
         x = self.draw_inputs(rng, count * n).reshape(count, n, self.dim)
@@ -93,12 +98,13 @@ class Prior(ABC):
                         noise[own] = law.draw(rng, noise[own].shape)
                 np.add(clean, noise, out=noisy)
 
-        jobs = []
+        jobs, total = [], 0
         for index, each in enumerate(self.components):
             rows = np.flatnonzero(component == index)
             values = each.size(depths[index]) + n + queries
             jobs += [(index, rows[part]) for part in slices(len(rows), _CHUNK_VALUES // values)]
-        map_threads(fill, jobs)
+            total += len(rows) * values
+        map_threads(fill, jobs, small=total < _CHUNK_VALUES)
         deviations = np.array([each.noise for each in self.components])[component]
         map_threads(add_noise, slices(count, _CHUNK_VALUES // (n + 1)))
         return Tasks(x, y, x_query, truth, component, y_query)

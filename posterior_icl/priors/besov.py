@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -49,7 +50,7 @@ class WaveletPrior(Component):
     def _directions(self, keys: np.ndarray) -> np.ndarray | None:
         return None
 
-    @property
+    @cached_property
     def series(self) -> Series:
         return Series(
             tensor_basis(self.basis, self.wavelet, self.index_dim), self.alpha, self.scale, self.coarse_range

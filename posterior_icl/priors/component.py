@@ -3,6 +3,7 @@
 import math
 from abc import abstractmethod
 from dataclasses import fields
+from functools import cached_property
 from typing import Any, ClassVar
 
 import numpy as np
@@ -76,6 +77,11 @@ class Component(Prior):
         x = draw_inputs(self.inputs, rng, (count, self.dim))
         self.check_inputs("inputs", x)
         return x
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Without what is cached, which may be large and is quick to rebuild."""
+        cached = {name for name in vars(self) if isinstance(getattr(type(self), name, None), cached_property)}
+        return {name: value for name, value in vars(self).items() if name not in cached}
 
     def describe(self) -> dict[str, Any]:
         settings = {field.name: getattr(self, field.name) for field in fields(self)}  # type: ignore[arg-type]

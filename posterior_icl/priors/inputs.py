@@ -8,12 +8,14 @@ import numpy as np
 
 from ..prompts import as_finite, first_position
 from ..streams import generator
+from ..threads import extremes
 
 _ROUNDING = 1e-6  # a unit vector rounded to float32 is still in the ball
 
 
 def _check_cube(name: str, x: np.ndarray) -> None:
-    if x.size and (x.min() < -_ROUNDING or x.max() > 1 + _ROUNDING):
+    least, greatest = extremes(x)
+    if least < -_ROUNDING or greatest > 1 + _ROUNDING:
         position = first_position((x < -_ROUNDING) | (x > 1 + _ROUNDING))
         raise ValueError(f"{name}{list(position)} is {x[position]:g}, outside the domain [0, 1]")
 

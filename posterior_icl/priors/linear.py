@@ -154,9 +154,6 @@ class TaskPool(FeaturePrior):
             return fingerprint(self.tasks)
         return self.tasks.fingerprint if isinstance(self.tasks, Recorded) else self.tasks
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "pool"}  # it is quick to rebuild
-
     def coefficients(self, keys: np.ndarray) -> np.ndarray:
         return self.pool[(uniforms(keys, 1)[:, 0] * len(self.pool)).astype(int)]
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import itertools
 from typing import NamedTuple
 
 import numpy as np
@@ -16,11 +15,12 @@ from posterior_icl.errors import LimitError
 from posterior_icl.oracle import PosteriorMean
 from posterior_icl.priors import Prior
 from posterior_icl.streams import generator
+from posterior_icl.threads import slices
 from posterior_icl.transformer.curriculum import Curriculum
 from posterior_icl.transformer.recipe import Recipe
 
-# A batch is drawn in groups of one n each, so that every step sees short and long prompts and each
-# of several processes draws only the groups that its rows lie in.
+# Every step sees short and long prompts. A batch is drawn in groups, so that each of several processes
+# draws only those that its rows lie in.
 _LENGTHS_A_STEP = 8
 _GROUP_SIZE = 256
 _LENGTHS_A_FIXED_SET = 512
@@ -47,14 +47,11 @@ class FreshBatches(Dataset[Batch]):
 
     def __getitem__(self, step: int) -> Batch:
         recipe, rows = self._recipe, self._rows
-        least = _LENGTHS_A_STEP if recipe.lengths[0] < recipe.lengths[1] else 1
-        groups = _groups(recipe.batch, max(least, recipe.batch // _GROUP_SIZE), recipe.prompts_per_function)
-        lengths = _draw_lengths(recipe, len(groups), step)
-        prior = self._curriculum.prior_at(step)
-        parts = []
-        for index, group in enumerate(groups):
+        lengths = _draw_lengths(recipe, recipe.batch, _LENGTHS_A_STEP, step)
+        prior, parts = self._curriculum.prior_at(step), []
+        for index, group in enumerate(_groups(recipe.batch, recipe.prompts_per_function)):
             if group.start < rows.stop and rows.start < group.stop:
-                part = _draw(prior, recipe, self._dim, len(group), lengths[index], (step, index))
+                part = _draw(prior, recipe, self._dim, lengths[group], (step, index))
                 mine = slice(max(rows.start - group.start, 0), rows.stop - group.start)
                 parts.append(Batch(*(field[mine] for field in part)))
         return _join(parts)
@@ -71,13 +68,10 @@ class FixedBatches(Dataset[Batch]):
                 f"{prompts:,} fixed prompts need {size / 2**30:.0f} GiB, over the limit of "
                 f"{_FIXED_SET_BYTES // 2**30} GiB; use fewer, or fresh prompts"
             )
-        groups = _groups(prompts, max(_LENGTHS_A_FIXED_SET, prompts // _GROUP_SIZE), 1)
-        lengths = _draw_lengths(recipe, len(groups), 0)
+        lengths = _draw_lengths(recipe, prompts, _LENGTHS_A_FIXED_SET, 0)
+        groups = enumerate(_groups(prompts, 1))
         self._prompts = _join(
-            [
-                _draw(prior, recipe, prior.dim, len(group), lengths[index], (0, index))
-                for index, group in enumerate(groups)
-            ]
+            [_draw(prior, recipe, prior.dim, lengths[it], (0, index)) for index, it in groups]
         )
 
     def __getitem__(self, step: int) -> Batch:
@@ -98,52 +92,46 @@ def _order(seed: int, count: int, epoch: int) -> NDArray[np.int64]:
     return generator((seed, _ORDER, epoch), "training").permutation(count)
 
 
-def _groups(rows: int, most: int, unit: int) -> list[range]:
-    """Split the rows about evenly into at most `most` groups, each a multiple of `unit`."""
-    units = rows // unit
-    count = min(most, units)
-    edges = (unit * (units * index // count) for index in range(count + 1))
-    return list(itertools.starmap(range, itertools.pairwise(edges)))
+def _groups(rows: int, unit: int) -> list[range]:
+    """Split the rows about evenly, each group a multiple of `unit`."""
+    return [range(unit * it.start, unit * it.stop) for it in slices(rows // unit, _GROUP_SIZE // unit)]
 
 
-def _draw_lengths(recipe: Recipe, count: int, step: int) -> list[int]:
-    """One n from each of `count` equally likely strata, with log n uniform."""
-    shortest, longest = recipe.lengths
+def _draw_lengths(recipe: Recipe, rows: int, strata: int, step: int) -> np.ndarray:
+    """An n for each row, with log n uniform: one from each of so many equally likely strata."""
+    (shortest, longest), strata = recipe.lengths, min(rows, max(strata, rows // _GROUP_SIZE))
     rng = generator((recipe.seed, _LENGTHS, step), "training")
-    quantiles = (rng.permutation(count) + rng.random(count)) / count
-    return [min(int(n), longest) for n in shortest * ((longest + 1) / shortest) ** quantiles]
+    quantiles = (rng.permutation(strata) + rng.random(strata)) / strata
+    lengths = np.minimum((shortest * ((longest + 1) / shortest) ** quantiles).astype(int), longest)
+    return lengths[np.arange(rows) * strata // rows]
 
 
-def _draw(prior: Prior, recipe: Recipe, dim: int, count: int, n: int, key: tuple[int, int]) -> Batch:
-    """`count` rows with n examples each. A prior of fewer dimensions leaves the others at zero."""
-    longest, repeats = recipe.lengths[1], recipe.prompts_per_function
-    tokens = longest + recipe.queries
-    used = tokens if recipe.fill else n + recipe.queries
-    noisy = used if recipe.targets == "noisy" else n
-    # Prompts that share a function are one long prompt, cut into pieces.
-    tasks = prior.sample(
-        count // repeats,
-        n=noisy * repeats,
-        queries=(used - noisy) * repeats,
-        seed=(recipe.seed, _PROMPTS, *key),
-        stream="training",
-    )
+def _draw(prior: Prior, recipe: Recipe, dim: int, lengths: np.ndarray, key: tuple[int, int]) -> Batch:
+    """Rows with these numbers of examples. A prior of fewer dimensions leaves the others at zero."""
+    count, longest, repeats = len(lengths), recipe.lengths[1], recipe.prompts_per_function
+    tokens, seed = longest + recipe.queries, (recipe.seed, _PROMPTS, *key)
+    # All tokens are drawn as queries, which come both with and without noise. Prompts that share a
+    # function are one long prompt, cut into pieces.
+    tasks = prior.sample(count // repeats, 0, tokens * repeats, seed, "training", cut_for=longest)
+    x = tasks.x_query.reshape(count, tokens, prior.dim)
+    truth, noisy = tasks.truth.reshape(count, tokens), tasks.y_query.reshape(count, tokens)
+    position, n = np.arange(tokens), lengths[:, None]
+    ends = np.full_like(n, tokens) if recipe.fill else n + recipe.queries
+    is_example, is_used = position < n, position < ends
+    for length in np.unique(lengths) if recipe.targets == "oracle" else ():
+        rows = lengths == length
+        queries = slice(length, ends[rows][0, 0])
+        truth[rows, queries] = PosteriorMean(prior)(x[rows, :length], noisy[rows, :length], x[rows, queries])
     points = np.zeros((count, tokens, dim), np.float32)
-    points[:, :noisy, : prior.dim] = tasks.x.reshape(count, noisy, prior.dim)
-    points[:, noisy:used, : prior.dim] = tasks.x_query.reshape(count, used - noisy, prior.dim)
-    targets = np.zeros((count, tokens), np.float32)
-    targets[:, :noisy] = tasks.y.reshape(count, noisy)
-    targets[:, noisy:used] = tasks.truth.reshape(count, used - noisy)
-    if recipe.targets == "oracle":
-        x, x_query = tasks.x.reshape(count, n, -1), tasks.x_query.reshape(count, used - n, -1)
-        targets[:, n:used] = PosteriorMean(prior)(x, tasks.y.reshape(count, n), x_query)
-    y = np.zeros((count, longest), np.float32)
-    y[:, :n] = targets[:, :n]
+    points[..., : prior.dim] = x * is_used[..., None]
+    targets = np.where(is_example | (recipe.targets == "noisy"), noisy, truth) * is_used
     # The risk falls about as 1/n, so long prompts would otherwise count for nothing. A weight that
     # depends on n alone leaves the minimiser where it is.
-    weights = np.zeros_like(targets)
-    weights[:, n:used] = n / longest / (used - n)
-    return Batch(*map(torch.from_numpy, (points, y, np.full(count, n), targets, weights)))
+    weights = (is_used & ~is_example) * (n / longest / (ends - n))
+    y, targets, weights = (
+        it.astype(np.float32) for it in ((noisy * is_example)[:, :longest], targets, weights)
+    )
+    return Batch(*map(torch.from_numpy, (points, y, lengths, targets, weights)))
 
 
 def _join(parts: list[Batch]) -> Batch:

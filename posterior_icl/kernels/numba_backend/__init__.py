@@ -10,6 +10,7 @@ from .pool import pool_moments
 from .projected import weigh_projected
 from .quantiles import mixture_quantiles
 from .random import normals, prompt_keys, uniforms
+from .sites import match_sites
 from .stationary import correlations
 from .triangular import cholesky, draw_block, invert_upper, solve, whiten
 from .weighing import as_located, locate, weigh
@@ -28,6 +29,7 @@ __all__ = [
     "job_values",
     "locate",
     "map_jobs",
+    "match_sites",
     "mixture_quantiles",
     "most_crowded",
     "normals",
@@ -47,4 +49,8 @@ __all__ = [
 
 xp = np
 put = constant = get = np.asarray
-job_values = 2**19
+job_values = 2**21
+
+# Once it has freed a block this large, glibc's allocator keeps a job's arrays for the next job. Otherwise
+# it returns them to the system, and a fifth of the time goes on faulting them in again.
+np.empty(2 * job_values - 2**16)

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from ...threads import map_threads, slices
 from ..compiling import inlined, kernel
 from ..lanes import WIDTH, store_first
 from .lapack import add_products
@@ -144,7 +145,11 @@ def _scatter(block: np.ndarray, places: np.ndarray, out: np.ndarray) -> None:
 def most_crowded(t: np.ndarray, level: int) -> np.ndarray:
     """The largest number of a prompt's points [B, n, d] in one dyadic cell of the level: [B]."""
     out = np.zeros(len(t), dtype=np.int64)
-    _most_crowded(t, 2**level, np.zeros(2 ** (level * t.shape[2]), dtype=np.int64), out)
+
+    def count(rows: slice) -> None:
+        _most_crowded(t[rows], 2**level, np.zeros(2 ** (level * t.shape[2]), dtype=np.int64), out[rows])
+
+    map_threads(count, slices(len(t), 2**19 // (t.shape[1] + 2 ** (level * t.shape[2]))))
     return out
 
 

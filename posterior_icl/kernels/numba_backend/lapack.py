@@ -14,6 +14,7 @@ from ..compiling import inlined, intrinsic
 
 _LOWER = _LEFT = ord("L")
 _NO = ord("N")
+_SMALL = 6  # rows; up to here plain loops cost less than a call does
 
 
 def _routine(library: str, name: str, arguments: int) -> Any:
@@ -52,12 +53,31 @@ def add_products(rows: np.ndarray, count: int, out: np.ndarray) -> None:
 @inlined
 def cholesky(matrix: np.ndarray, status: np.ndarray) -> None:
     """Replace the upper triangle by R, with RᵀR = matrix. `status` (int32) is non-zero on failure."""
+    if len(matrix) <= _SMALL:
+        status[0] = 0
+        for row in range(len(matrix)):
+            for column in range(row, len(matrix)):
+                rest = matrix[row, column]
+                for above in range(row):
+                    rest -= matrix[above, row] * matrix[above, column]
+                matrix[row, column] = np.sqrt(rest) if column == row else rest / matrix[row, row]
+            status[0] |= not matrix[row, row] > 0
+        return
     size = _at(np.int32(len(matrix)))
     _potrf(_at(np.uint8(_LOWER)), size, _at(matrix), size, _at(status))
 
 
 @inlined
 def invert_upper(matrix: np.ndarray, status: np.ndarray) -> None:
+    if len(matrix) <= _SMALL:
+        for column in range(len(matrix)):
+            matrix[column, column] = 1 / matrix[column, column]
+            for row in range(column):
+                total = 0.0
+                for between in range(row, column):
+                    total += matrix[row, between] * matrix[between, column]
+                matrix[row, column] = -total * matrix[column, column]
+        return
     size = _at(np.int32(len(matrix)))
     _trtri(_at(np.uint8(_LOWER)), _at(np.uint8(_NO)), size, _at(matrix), size, _at(status))
 
@@ -65,6 +85,17 @@ def invert_upper(matrix: np.ndarray, status: np.ndarray) -> None:
 @inlined
 def solve(factor: np.ndarray, vectors: np.ndarray, status: np.ndarray) -> None:
     """Replace each row v of `vectors` by (RᵀR)⁻¹ v."""
+    if len(factor) <= _SMALL:
+        for index in range(len(vectors)):
+            for row in range(len(factor)):
+                for above in range(row):
+                    vectors[index, row] -= factor[above, row] * vectors[index, above]
+                vectors[index, row] /= factor[row, row]
+            for row in range(len(factor) - 1, -1, -1):
+                for below in range(row + 1, len(factor)):
+                    vectors[index, row] -= factor[row, below] * vectors[index, below]
+                vectors[index, row] /= factor[row, row]
+        return
     size, count = _at(np.int32(len(factor))), _at(np.int32(len(vectors)))
     _potrs(_at(np.uint8(_LOWER)), size, count, _at(factor), size, _at(vectors), size, _at(status))
 

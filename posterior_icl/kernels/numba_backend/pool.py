@@ -7,15 +7,15 @@ from ..elementwise import anywhere, exp, where
 from ..lanes import WIDTH, aligned_empty, largest, load, load_first, spread, store, total
 from .weighing import NEGLIGIBLE
 
-_BLOCK_VALUES = 2**15  # of the pool, that stay in the cache while every prompt visits them
+_BLOCK_VALUES = 2**13  # of the pool, that stay in the cache while every prompt visits them
 
 
 def pool_moments(pool: np.ndarray, factors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """For tasks w [K, d] and upper triangles R [B, d, d + 1], weigh v = (w, -1) by exp(-‖Rv‖²/2 - r).
+    """For tasks w [K, d] and upper triangles R [B, rank, d + 1], weigh v = (w, -1) by exp(-‖Rv‖²/2 - r).
 
     Returns the references r [B], and the weighted sums of vvᵀ [B, d + 1, d + 1] in their upper triangles.
     """
-    prompts, dim = factors.shape[:2]
+    prompts, dim = len(factors), pool.shape[1]
     tiles = max(1, _BLOCK_VALUES // (WIDTH * dim))
     reference, sums = np.full(prompts, -np.inf), np.zeros((prompts, dim + 1, dim + 1))
     scratch = aligned_empty(tiles, dim + 1, WIDTH), aligned_empty(tiles, WIDTH), np.empty(tiles, np.int64)
@@ -26,10 +26,10 @@ def pool_moments(pool: np.ndarray, factors: np.ndarray) -> tuple[np.ndarray, np.
 @inlined
 def _squares(block: np.ndarray, tile: int, factors: np.ndarray, prompt: int, hopeless: float) -> object:
     """‖Rv‖² for one tile, or as much of it as shows that every lane is past `hopeless`."""
-    dim, squares = factors.shape[1], spread(0.0)
+    dim, squares = factors.shape[2] - 1, spread(0.0)
     origin = tile * (dim + 1) * WIDTH
     # From the short rows up, two at a time: they share their loads, and their sums do not wait on each other.
-    for row in range(dim - 1, -1, -2):
+    for row in range(factors.shape[1] - 1, -1, -2):
         above = max(row - 1, 0)
         lower = spread(-factors[prompt, np.uint64(row), np.uint64(dim)])
         upper = spread(-factors[prompt, np.uint64(above), np.uint64(dim)])
@@ -43,6 +43,21 @@ def _squares(block: np.ndarray, tile: int, factors: np.ndarray, prompt: int, hop
         if not anywhere(squares < hopeless):
             break
     return squares
+
+
+@inlined
+def _products(
+    block: np.ndarray, weights: np.ndarray, alive: np.ndarray, count: int, row: int, column: int
+) -> tuple[float, float, float]:
+    """Three neighbouring entries of Σ weight vvᵀ; any past the end repeat the last."""
+    size, first, second, third = block.shape[1], spread(0.0), spread(0.0), spread(0.0)
+    for position in range(count):
+        origin = alive[np.uint64(position)] * size * WIDTH
+        weighted = load(weights, position * WIDTH) * load(block, origin + row * WIDTH)
+        first += weighted * load(block, origin + column * WIDTH)
+        second += weighted * load(block, origin + min(column + 1, size - 1) * WIDTH)
+        third += weighted * load(block, origin + min(column + 2, size - 1) * WIDTH)
+    return total(first), total(second), total(third)
 
 
 @kernel
@@ -79,10 +94,9 @@ def _pool_moments(
                 store(weights, position, exp(load(weights, position) - best))
             shrink, reference[prompt] = np.exp(reference[prompt] - best), best
             for row in range(dim + 1):
-                for column in range(row, dim + 1):
-                    products = spread(0.0)
-                    for position in range(count):
-                        origin = alive[position] * (dim + 1) * WIDTH
-                        pair = load(block, origin + row * WIDTH) * load(block, origin + column * WIDTH)
-                        products += load(weights, position * WIDTH) * pair
-                    sums[prompt, row, column] = sums[prompt, row, column] * shrink + total(products)
+                for column in range(row, dim + 1, 3):
+                    found = _products(block, weights, alive, count, row, column)
+                    for step in range(min(3, dim + 1 - column)):
+                        sums[prompt, row, column + step] = (
+                            sums[prompt, row, column + step] * shrink + found[step]
+                        )

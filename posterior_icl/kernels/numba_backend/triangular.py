@@ -3,6 +3,7 @@
 import numpy as np
 
 from ..compiling import kernel
+from ..counter import UNIT, derive, grid_point
 from ..lanes import WIDTH, load, spread, store
 from ..truncated import draw_truncated
 from . import lapack
@@ -71,29 +72,37 @@ def draw_block(
     factor: np.ndarray,
     coordinates: np.ndarray,
     start: int,
-    uniforms: np.ndarray,
+    stop: int,
+    keys: np.ndarray,
+    particles: int,
     draws: np.ndarray,
     log_weights: np.ndarray,
 ) -> None:
     """Draw the coordinates of a block, last first, into `draws` [B, K, N], and add to `log_weights` [B, N].
 
-    The block runs from `start` and is as long as `uniforms` [B, block, N]. On entry its rows of `draws`
-    hold `factor @ draws` over the coordinates after it. `coordinates` [B, 4, K] holds each one's
-    conditional precision, slope, low end and high end. N is a multiple of 16.
+    On entry the block's rows of `draws` hold `factor @ draws` over the coordinates after it. `coordinates`
+    [B, 4, K] holds each one's conditional precision, slope, low end and high end. N is a multiple of 16,
+    and in each run of so many `particles` the second half mirrors the first.
     """
-    (problems, size, count), block = draws.shape, uniforms.shape[1]
+    (problems, size, count), pairs = draws.shape, particles // 2
+    uniforms = np.empty(count)
     for problem in range(problems):
-        for index in range(start + block - 1, start - 1, -1):
+        for index in range(stop - 1, start - 1, -1):
+            key = derive(keys[problem], index)
+            for run in range(count // particles):
+                for pair in range(pairs):
+                    value = (grid_point(key, run * pairs + pair) + 0.5) * UNIT
+                    uniforms[np.uint64(run * particles + pair)] = value
+                    uniforms[np.uint64(run * particles + pairs + pair)] = 1 - value
             precision, slope = spread(coordinates[problem, 0, index]), coordinates[problem, 1, index]
             low, high = spread(coordinates[problem, 2, index]), spread(coordinates[problem, 3, index])
             for first in range(0, count, WIDTH):
                 origin = problem * size * count + first
                 pull = load(draws, origin + index * count)
-                for later in range(index + 1, start + block):
+                for later in range(index + 1, stop):
                     pull += factor[problem, index, later] * load(draws, origin + later * count)
-                uniform = load(uniforms, (problem * block + index - start) * count + first)
                 tilt = slope - factor[problem, index, index] * pull
-                draw, log_weight = draw_truncated(precision, tilt, low, high, uniform)
+                draw, log_weight = draw_truncated(precision, tilt, low, high, load(uniforms, first))
                 store(draws, origin + index * count, draw)
                 at = problem * count + first
                 store(log_weights, at, load(log_weights, at) + log_weight - 0.5 * pull * pull)

@@ -18,7 +18,7 @@ class PoolPosterior(WeightPosterior):
     def __init__(self, prior: TaskPool, batch: Batch) -> None:
         kernels, xp = batch.kernels, batch.kernels.xp
         factors, pool = triangles(kernels, batch.x, batch.y, prior.noise), kernels.constant(prior.pool)
-        self.pool, self.factors = prior.pool, factors[:, :-1]
+        self.pool, self.factors = prior.pool, factors[:, : min(batch.x.shape[1:])]
         self.log_scale = kernels.get(-0.5 * factors[:, -1, -1] ** 2) - math.log(len(pool))
         self.log_scale += batch.y.shape[1] * prior.noise_law.log_peak
         parts = kernels.map_jobs(

@@ -8,7 +8,9 @@ import numpy as np
 
 from ...kernels import Array, Kernels
 from ...priors import Linear, SparseLinear
+from ...threads import slices
 from ..atoms import Atoms
+from ..regression import EXPANDED_UP_TO
 from ..rounds import Batch
 from ..weights import Weights
 from .base import WeightPosterior, triangles
@@ -27,7 +29,7 @@ class SupportPosterior(WeightPosterior):
         self.prior, self.factors = prior, triangles(kernels, batch.x, batch.y, prior.noise)
         self.supports, self.cells = _supports(dim, prior.nonzeros)
         self.log_scale = n * prior.noise_law.log_peak - math.log(len(self.supports))
-        log_weights, means, roots = self._fit(kernels, self.factors)
+        log_weights, means, factor = self._fit(kernels, self.factors)
         weights = Weights.from_log(log_weights)
         super().__init__(batch, kernels.get(weights.log_total))
 
@@ -43,15 +45,16 @@ class SupportPosterior(WeightPosterior):
         # Taken apart from the covariance within a support, which may be smaller than its rounding error.
         between = total(means[..., None] * means[..., None, :], self.cells, dim, dim)
         between -= self.mean[..., None] * self.mean[:, None]
-        self.covariance = between + total(roots @ roots.mT, self.cells, dim, dim)
+        identity = kernels.xp.broadcast_to(kernels.put(np.eye(prior.nonzeros)), factor.shape)
+        self.covariance = between + total(kernels.solve(factor, identity), self.cells, dim, dim)
 
     @staticmethod
     def values_per_prompt(prior: Linear | SparseLinear, n: int, points: int, tolerance: float) -> int:
         supports = math.comb(prior.dim, prior.nonzeros)
-        return (prior.dim + 1) * (supports * prior.nonzeros + min(n, 1024) + prior.dim + points)
+        return 6 * supports * prior.nonzeros**2 + (prior.dim + 1) * (min(n, 1024) + prior.dim + points)
 
     def _fit(self, kernels: Kernels, factors: Array) -> tuple[Array, Array, Array]:
-        """On each support: the log weight [B, S], the mean [B, S, s] and the covariance's root."""
+        """Each support's log weight [B, S], mean [B, S, s] and factor of the precision [B S, s, s]."""
         xp, size, supports = kernels.xp, self.prior.nonzeros, kernels.constant(self.supports)
         products, shape = factors.mT @ factors, (len(factors), *self.supports.shape)
         gram = xp.take(products[:, :-1, :-1].reshape(len(factors), -1), kernels.constant(self.cells), axis=1)
@@ -60,15 +63,20 @@ class SupportPosterior(WeightPosterior):
             gram.reshape(-1, size, size), xp.full_like(moment[:, 0], self.prior.scale**-2)
         )
         means = kernels.solve(factor, moment).reshape(shape)
-        residuals = (means[:, :, None] @ factors.mT[:, supports])[:, :, 0] - factors[:, None, :, -1]
-        squares = xp.vecdot(residuals, residuals) + xp.vecdot(means, means) / self.prior.scale**2
-        shrinkage = xp.log(xp.linalg.diagonal(factor) * self.prior.scale).reshape(shape).sum(-1)
-        roots = kernels.invert_upper(factor).reshape(*shape, size)
-        return self.log_scale - 0.5 * squares - shrinkage, means, roots
+        energy = products[:, -1, -1]
+        squares = energy[:, None] - xp.einsum("bsi,bsi->bs", means, moment.reshape(shape))
+        for rows in slices(len(factors), 1 + kernels.job_values // (factors.shape[1] * self.supports.size)):
+            if (delicate := energy[rows, None] > EXPANDED_UP_TO).any():
+                fitted = (means[rows, :, None] @ factors[rows].mT[:, supports])[:, :, 0]
+                exact = ((fitted - factors[rows, None, :, -1]) ** 2).sum(-1)
+                exact += (means[rows] ** 2).sum(-1) / self.prior.scale**2
+                squares[rows] = xp.where(delicate, exact, squares[rows])
+        shrinkage = xp.einsum("bsi->bs", xp.log(factor.diagonal(0, 1, 2) * self.prior.scale).reshape(shape))
+        return self.log_scale - 0.5 * squares - shrinkage, means, factor
 
     def atoms(self, row: int, effort: int) -> list[Atoms]:
-        fit = self._fit(self.kernels, self.factors[row : row + 1])
-        log_weights, means, roots = (self.kernels.get(each[0]) for each in fit)
+        kernels, fit = self.kernels, self._fit(self.kernels, self.factors[row : row + 1])
+        log_weights, means, roots = map(kernels.get, (fit[0][0], fit[1][0], kernels.invert_upper(fit[2])))
 
         def moments(chosen: np.ndarray, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
             used = x.T[self.supports[chosen]]
