@@ -26,7 +26,7 @@ import posterior_icl as icl
 from posterior_icl.oracle.cut import choose_cut
 from posterior_icl.priors import WaveletPrior
 
-DRAWS, PILOT = 10_000, 16
+DRAWS = 10_000
 
 
 def tanh_unit(z, x):
@@ -64,6 +64,9 @@ class Case:
 
 
 def variations(base):
+    if (base.prior, base.method) == ("gp", "prior"):  # refused at any size
+        yield base
+        return
     few = replace(base, prompts=4)
     yield from (replace(base, prompts=it) for it in (1, 64, 10_000))
     yield from (replace(base, n=4), replace(few, n=1000), replace(base, prompts=1, n=10**6))
@@ -136,8 +139,10 @@ def measure(case, seconds, rate, device):
     device = device if case.backend == "torch" else "cpu"
     try:
         job(replace(case, n=min(case.n, 4), queries=1), prior, min(count, 2), device)()  # loads the kernels
-        if count > PILOT:
-            count = min(count, max(PILOT, int(PILOT * seconds / seconds_of(job(case, prior, PILOT, device)))))
+        fitting = min(count, 2)
+        while fitting < count and (pilot := seconds_of(job(case, prior, fitting, device))) < seconds / 2:
+            fitting = min(count, fitting * min(8, int(seconds / pilot)))
+        count = fitting
         run = (lambda: export(case, count)) if case.interface == "export" else job(case, prior, count, device)
         took = seconds_of(run)
         took = min(took, seconds_of(run)) if took < seconds / 4 else took

@@ -32,10 +32,11 @@ def assert_within_mc_error(found, mean, mc_error, std, log_evidence):
     [
         (LatentPrior(linear, 20, dim=20), Linear(), 8, 10),
         (LatentPrior(linear, 20, dim=20), Linear(), 8, 40),
+        (LatentPrior(linear, 3, dim=3), Linear(3), 16, 1000),
         (LatentPrior(sparse, 40, dim=20), SparseLinear(), 8, 14),
         (besov_as_latents(Besov(2), 5), Besov(2), 16, 32),
     ],
-    ids=["linear-short", "linear-long", "sparse", "besov"],
+    ids=["linear-short", "linear-long", "linear-in-blocks", "sparse", "besov"],
 )
 def test_it_agrees_with_the_exact_posteriors(user, exact, count, n):
     prompt = prompts(exact.sample(count, n, 16))
@@ -94,7 +95,13 @@ def test_a_step_hits_its_target_however_skewed_the_likelihoods(skew, seed):
 
 
 def test_tempering_reaches_the_posterior_under_a_skewed_likelihood():
-    population = temper(lambda z: np.exp(20 * (z[:, 0] + 3)), (16, 256, 1), 24, np.random.default_rng(0))
+    population = temper(
+        lambda z, examples: np.exp(20 * (z[:, 0] + 3)) * examples.stop,
+        1,
+        (16, 256, 1),
+        24,
+        np.random.default_rng(0),
+    )
     axis = np.linspace(-8, 0, 80_001)
     density = stats.norm.pdf(axis) * np.exp(-np.exp(20 * (axis + 3)))
     assert np.exp(population.log_evidence).mean() == pytest.approx(density.sum() * 1e-4, rel=0.15)

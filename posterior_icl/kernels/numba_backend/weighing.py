@@ -15,6 +15,7 @@ from ..lanes import WIDTH, aligned_empty, largest, load, spread, store_first, to
 from .taps import Layout, cell_of, layout_of, taps
 
 NEGLIGIBLE = 40.0  # log-likelihoods this far below the best have weights under float64's resolution
+_WORTH_SORTING = 1024  # examples, over all the prompts
 
 
 def locate(t: np.ndarray, table: np.ndarray, level: int) -> tuple[np.ndarray, np.ndarray]:
@@ -63,21 +64,24 @@ def weigh(
     )
     settings = round(coefficients.shape[1] ** (1 / dim)), 0.5 / noise**2
     scratch = aligned_empty(coefficients.shape[1], WIDTH), np.empty(WIDTH)
-    data = coefficients, _tiles(coefficients), flat_examples, y, flat_queries
+    data = coefficients, _tiles(coefficients, y.size), flat_examples, y, flat_queries
     _weigh(layout_of(dim, width), *data, *settings, *scratch, sums)
     return sums
 
 
-def _tiles(coefficients: np.ndarray) -> np.ndarray:
+def _tiles(coefficients: np.ndarray, examples: int) -> np.ndarray:
     """[tiles, 16] row numbers, -1 for none: strips along one principal component, sorted by the next."""
     count, size = coefficients.shape
     tiles = -(-count // WIDTH)
+    order = np.full(tiles * WIDTH, -1)
+    if examples < _WORTH_SORTING:
+        order[:count] = np.arange(count)
+        return order.reshape(tiles, WIDTH)
     sketch = np.nan_to_num(coefficients[:, np.linspace(0, size - 1, 8).astype(int)]).clip(-1e100, 1e100)
     sketch -= sketch.mean(axis=0)
     second, first = np.linalg.eigh(sketch.T @ sketch)[1][:, -2:].T @ sketch.T
     strips = np.empty(count, dtype=np.int64)
     strips[np.argsort(first)] = np.arange(count) // (WIDTH * math.isqrt(tiles))
-    order = np.full(tiles * WIDTH, -1)
     order[:count] = np.argsort(second + strips * 2 * np.ptp(second))
     # Visit them in a scattered order, which meets a good function early.
     return order.reshape(tiles, WIDTH)[np.argsort(np.arange(tiles) * 0.6180339887 % 1)]

@@ -1,4 +1,4 @@
-"""Metropolis moves that need no gradient, for the target N(z; 0, I) exp(-power × misfit(z)).
+"""Metropolis moves that need no gradient, for the target N(z; 0, I) exp(-misfit(z)).
 
 Each half of the population is steered by the other, since a proposal fitted to a particle itself would
 bias the evidence.
@@ -35,28 +35,37 @@ class Guide:
 class Mover:
     """Learns, from rung to rung, which kinds of move carry the particles furthest."""
 
-    def __init__(
-        self, misfit_of: Callable[[np.ndarray], np.ndarray], patience: int, rng: np.random.Generator
-    ) -> None:
+    def __init__(self, patience: int, rng: np.random.Generator) -> None:
         """A rung gets up to `patience` moves."""
-        self.misfit_of, self.patience, self.rng, self.power = misfit_of, patience, rng, 0.0
+        self.patience, self.rng = patience, rng
         self.kinds = self._fitted, self._difference, self._single, self._swap
         self.gains, self.credit = np.ones(len(self.kinds)), np.zeros(len(self.kinds))
         self.gains[1:], self.fitted_step = 0.1, 1.0
 
-    def mix(self, z: np.ndarray, misfit: np.ndarray, shares: np.ndarray) -> None:
-        """Move z [M, k] and its misfit [M] in place. `shares` [M] says how much each particle matters."""
-        z, shares = z.reshape(2, -1, z.shape[1]), shares / shares.sum()
+    def mix(
+        self,
+        z: np.ndarray,
+        misfits: np.ndarray,
+        misfits_of: Callable[[np.ndarray], np.ndarray],
+        power: float,
+        shares: np.ndarray,
+    ) -> None:
+        """Move z [M, k] and its misfits [2, M] in place; the target has the second to this `power`.
+
+        `shares` [M] says how much each particle matters.
+        """
+        z, shares, powers = z.reshape(2, -1, z.shape[1]), shares / shares.sum(), np.array([1, power])
+        misfit = powers @ misfits
         guide, start = Guide(z), misfit.copy()
         origin = guide.whiten(z)
         white, spread = origin.copy(), shares @ (start - shares @ start) ** 2 + 1e-300
         for move in range(self.patience):
             kind = self._next_kind()
             proposed, proposed_white, log_ratio = self.kinds[kind](z, white, guide)
-            proposed_misfit = self.misfit_of(proposed.reshape(len(misfit), -1))
+            proposed_misfits = misfits_of(proposed.reshape(len(misfit), -1))
             log_ratio = (log_ratio + 0.5 * (_squares(z) - _squares(proposed))).ravel()
-            rise = proposed_misfit - misfit
-            accepted = log_ratio - self.power * rise > -self.rng.standard_exponential(len(misfit))
+            rise = powers @ proposed_misfits - misfit
+            accepted = log_ratio - rise > -self.rng.standard_exponential(len(misfit))
             jumps = _squares(proposed_white - white).ravel() / z.shape[2] + np.minimum(rise**2 / spread, 4)
             self.gains[kind] += 0.5 * (shares @ (jumps * accepted) - self.gains[kind])
             if kind == 0:
@@ -64,7 +73,8 @@ class Mover:
                     max(self.fitted_step * math.exp(2 * (shares @ accepted - 0.3)), 0.02), 1
                 )
             at = np.flatnonzero(accepted)
-            misfit[at] = proposed_misfit[at]
+            misfits[:, at] = proposed_misfits[:, at]
+            misfit = powers @ misfits
             for kept, new in ((z, proposed), (white, proposed_white)):
                 kept.reshape(len(misfit), -1)[at] = new.reshape(len(misfit), -1)[at]
             # Independent draws lie twice the variance apart.

@@ -4,6 +4,8 @@ import math
 
 import numpy as np
 
+from ...errors import LimitError
+from ...kernels.numba_backend import prompt_keys
 from ...priors import LatentPrior
 from ...threads import map_threads, slices
 from ..atoms import Atoms
@@ -12,11 +14,12 @@ from ..rounds import PROBES, Batch
 from ..weights import Weights
 from .tempering import Population, temper
 
+MAX_EXAMPLES = 100_000
 _FIRST_PARTICLES = 1.28  # in a run, times 1 / tolerance²
 _PARTICLES_PER_LATENT = 4
 _FIRST_PATIENCE = 24
 _MAX_HELD_VALUES = 2**24
-_CALL_VALUES = 2**18  # that one call of the user's function returns; it may need many times as much
+_CALL_VALUES = 2**17  # that one call of the user's function returns; it may need many times as much
 
 
 class LatentSampler:
@@ -33,7 +36,10 @@ class LatentSampler:
 
     @staticmethod
     def check(prior: LatentPrior, n: int) -> None:
-        """Any length will do: the examples are visited a block at a time."""
+        if n > MAX_EXAMPLES:
+            raise LimitError(
+                f"a LatentPrior takes at most {MAX_EXAMPLES:,} examples, which take minutes; not {n:,}"
+            )
 
     @staticmethod
     def values_per_prompt(prior: LatentPrior, n: int, points: int, tolerance: float) -> int:
@@ -50,17 +56,20 @@ class LatentSampler:
 
     def _sample(self, row: int, effort: int) -> None:
         x, y, law = self.batch.x[row], self.batch.y[row], self.prior.noise_law
+        # Shuffled by their values, so that the first examples are a fair sample in whatever order they came.
+        order = prompt_keys(x[:, None], y[:, None], self.batch.keys[row]).argsort()
+        x, y = x[order], y[order]
 
-        def misfit_of(z: np.ndarray) -> np.ndarray:
-            misfit = np.zeros(len(z))
-            for part in slices(len(y), 1024):
+        def misfit_of(z: np.ndarray, examples: slice) -> np.ndarray:
+            misfit, points, responses = np.zeros(len(z)), x[examples], y[examples]
+            for part in slices(len(responses), 256):
                 for some in slices(len(z), _CALL_VALUES // (part.stop - part.start)):
-                    misfit[some] += law.misfit(self.prior.evaluate(z[some], x[part]) - y[part])
+                    misfit[some] += law.misfit(self.prior.evaluate(z[some], points[part]) - responses[part])
             return np.minimum(misfit, 1e100)  # its square has to stay finite
 
         rng = np.random.Generator(np.random.SFC64([int(self.batch.keys[row]) % 2**64, effort]))
         shape = REPLICATES, self.draws(effort) // REPLICATES, self.prior.latents
-        population = temper(misfit_of, shape, round(_FIRST_PATIENCE * 1.5**effort), rng)
+        population = temper(misfit_of, len(y), shape, round(_FIRST_PATIENCE * 1.5**effort), rng)
         self.populations[row], self.log_evidence[row, 0] = (
             population,
             population.log_evidence + self.ceiling[row],

@@ -3,9 +3,9 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
-from scipy import optimize
 
 from ...errors import ConvergenceError
 from ..weights import Weights
@@ -13,6 +13,7 @@ from .moves import Mover
 
 ESS_TARGET = 0.6
 _MAX_RUNGS = 2000
+_FIRST_BLOCK, _GROWTH = 32, 3
 
 
 @dataclass(frozen=True)
@@ -35,34 +36,58 @@ def next_step(misfit: np.ndarray, shares: np.ndarray, most: float) -> float:
 
     if surplus(math.log(most)) >= 0:
         return most
+    from scipy import optimize  # a sixth of a second, which other priors need not pay
+
     # On the log scale, since the misfits of prior draws can span hundreds of orders of magnitude.
     return math.exp(optimize.brentq(surplus, math.log(0.1 / excess.max()), math.log(most), xtol=0.01))
 
 
 def temper(
-    misfit_of: Callable[[np.ndarray], np.ndarray],
+    misfit_of: Callable[[np.ndarray, slice], np.ndarray],
+    n: int,
     shape: tuple[int, int, int],
     patience: int,
     rng: np.random.Generator,
 ) -> Population:
-    """`shape` is runs, particles and latents. `misfit_of` maps [M, latents] to [M]."""
+    """`shape` is runs, particles and latents. `misfit_of` gives [M] for z [M, latents] on some examples.
+
+    A long prompt enters in ever larger blocks, so that only the last few rungs pay for all of it.
+    """
     runs, particles, latents = shape
-    z, mover = rng.standard_normal((runs * particles, latents)), Mover(misfit_of, patience, rng)
-    misfit, log_evidence, remaining = misfit_of(z), np.zeros(runs), 1.0
-    for _ in range(_MAX_RUNGS):
-        by_run = misfit.reshape(runs, particles)
-        step = next_step(by_run, Weights.from_log(log_evidence).normalised, remaining)
-        weights = Weights.from_log(-step * by_run)
-        log_evidence += weights.log_total - math.log(particles)
-        chosen = (
-            weights.resample(rng.random(runs), particles) + particles * np.arange(runs)[:, None]
-        ).ravel()
-        z, misfit, remaining = z[chosen], misfit[chosen], remaining - step
-        mover.power = 1.0 if not remaining else mover.power + step
-        mover.mix(z, misfit, np.repeat(Weights.from_log(log_evidence).normalised, particles))
-        if not remaining:
-            return Population(z.reshape(shape), misfit.reshape(runs, particles), log_evidence)
-    raise ConvergenceError(
-        f"tempering did not reach the posterior in {_MAX_RUNGS:,} steps: the data lie far outside the "
-        "prior, or the noise is too small beside it"
+    z, mover, log_evidence = (
+        rng.standard_normal((runs * particles, latents)),
+        Mover(patience, rng),
+        np.zeros(runs),
     )
+    ends = [n]
+    while ends[0] >= _GROWTH * max(_FIRST_BLOCK, 8 * latents):
+        ends.insert(0, ends[0] // _GROWTH)
+    misfits = np.zeros((2, len(z)))  # of the earlier blocks, and of the one that is entering
+    for start, stop in pairwise([0, *ends]):
+
+        def both(z: np.ndarray, start: int = start, stop: int = stop) -> np.ndarray:
+            return np.stack([misfit_of(z, slice(0, start)), misfit_of(z, slice(start, stop))])
+
+        misfits, remaining = np.stack([misfits.sum(axis=0), misfit_of(z, slice(start, stop))]), 1.0
+        power = 0.0
+        for _ in range(_MAX_RUNGS):
+            by_run = misfits[1].reshape(runs, particles)
+            step = next_step(by_run, Weights.from_log(log_evidence).normalised, remaining)
+            weights = Weights.from_log(-step * by_run)
+            log_evidence += weights.log_total - math.log(particles)
+            chosen = (
+                weights.resample(rng.random(runs), particles) + particles * np.arange(runs)[:, None]
+            ).ravel()
+            z, misfits, remaining = z[chosen], misfits[:, chosen], remaining - step
+            power = power + step if remaining else 1.0
+            mover.mix(
+                z, misfits, both, power, np.repeat(Weights.from_log(log_evidence).normalised, particles)
+            )
+            if not remaining:
+                break
+        else:
+            raise ConvergenceError(
+                f"tempering did not reach the posterior in {_MAX_RUNGS:,} steps: the data lie far outside "
+                "the prior, or the noise is too small beside it"
+            )
+    return Population(z.reshape(shape), misfits.sum(axis=0).reshape(runs, particles), log_evidence)
