@@ -5,6 +5,8 @@ from typing import Any
 
 from array_api_compat import array_namespace
 
+NEGLIGIBLE = 40.0  # log-likelihoods this far below the best have weights under float64's resolution
+
 
 def weighted_sums(log_likelihoods: Any, values: Iterable[Any], best: Any) -> Any:
     """As `weigh` returns them, from log-likelihoods [B, M] and values [B, some queries, M] in turn."""

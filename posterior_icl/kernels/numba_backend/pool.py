@@ -5,7 +5,7 @@ import numpy as np
 from ..compiling import inlined, kernel
 from ..elementwise import anywhere, exp, where
 from ..lanes import WIDTH, aligned_empty, largest, load, load_first, spread, store, total
-from .weighing import NEGLIGIBLE
+from ..sums import NEGLIGIBLE
 
 _BLOCK_VALUES = 2**13  # of the pool, that stay in the cache while every prompt visits them
 

@@ -13,8 +13,9 @@ import numpy as np
 from ..compiling import inlined, kernel
 from ..elementwise import at_least
 from ..lanes import WIDTH, largest, load_first, spread, store
+from ..sums import NEGLIGIBLE
 from .taps import Layout, layout_of, series_value
-from .weighing import NEGLIGIBLE, raise_reference
+from .weighing import raise_reference
 
 _LEAST_STEPS = 512
 _TOGETHER = 7  # examples; after them few prompts are left for a function

@@ -12,9 +12,9 @@ import numpy as np
 from ..compiling import inlined, kernel
 from ..elementwise import anywhere, exp
 from ..lanes import WIDTH, aligned_empty, largest, load, spread, store_first, total
+from ..sums import NEGLIGIBLE
 from .taps import Layout, cell_of, layout_of, taps
 
-NEGLIGIBLE = 40.0  # log-likelihoods this far below the best have weights under float64's resolution
 _WORTH_SORTING = 1024  # examples, over all the prompts
 
 

@@ -8,13 +8,14 @@ import array_api_compat.torch
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import embedding, pad
+from torch.nn.functional import pad
 
-from ..threads import serial_blas, slices
-from .counter import UNIT, derive, grid_point
-from .stationary import correlation
-from .sums import weighted_sums
-from .truncated import NODE_WEIGHTS, NODES, draw_truncated, matched_site, window
+from ...threads import serial_blas, slices
+from ..counter import UNIT, derive, grid_point
+from ..stationary import correlation
+from ..sums import NEGLIGIBLE, weighted_sums
+from ..truncated import NODE_WEIGHTS, NODES
+from . import chains
 
 _ARRAYS_A_JOB = 48  # room for this many arrays of a job's largest size
 
@@ -57,19 +58,20 @@ class TorchKernels:
         return torch.special.ndtri(self.uniforms(keys, count))
 
     def series_values(self, coefficients: Tensor, t: Tensor, table: Tensor, level: int) -> Tensor:
-        return self._fuse(_series_values)(coefficients, t, table, level)
+        rows = torch.arange(len(t), device=t.device)
+        return self._fuse(chains.series_values)(coefficients, rows, t, table, level)
 
     def translate_values(self, t: Tensor, table: Tensor, level: int) -> Tensor:
-        places, values = _taps(t, table, level)
+        places, values = chains.taps(t, table, level)
         return t.new_zeros(*t.shape, 2**level + table.shape[1] - 1).scatter_(-1, places, values)
 
     def gram(self, t: Tensor, y: Tensor, table: Tensor, level: int, period: int) -> Tensor:
         prompts, n, dim = t.shape
         out = t.new_zeros(prompts, period**dim + y.shape[2], period**dim + y.shape[2])
         for part in slices(n, self.job_values // (prompts * (period + table.shape[1]) ** dim)):
-            places, values = _taps(t[:, part], table, level)
+            places, values = chains.taps(t[:, part], table, level)
             folded = t.new_zeros(*places.shape[:-1], period).scatter_add_(-1, places % period, values)
-            rows = torch.cat([_tensor_product(folded), y[:, part]], dim=-1)
+            rows = torch.cat([chains.tensor_product(folded), y[:, part]], dim=-1)
             out.baddbmm_(rows.mT, rows)
         return out
 
@@ -93,7 +95,9 @@ class TorchKernels:
         return torch.linalg.solve_triangular(factors, identity, upper=True)
 
     def match_sites(self, state: Tensor, ranges: Tensor) -> Tensor:
-        return self._fuse(_match_sites)(state, ranges, self.constant(NODES), self.constant(NODE_WEIGHTS))
+        return self._fuse(chains.match_sites)(
+            state, ranges, self.constant(NODES), self.constant(NODE_WEIGHTS)
+        )
 
     def draw_block(
         self,
@@ -116,7 +120,7 @@ class TorchKernels:
                 draws[:, index],
                 uniforms[:, index - start],
             )
-            draw, log_weight = self._fuse(_draw_coordinate)(*(each.contiguous() for each in given))
+            draw, log_weight = self._fuse(chains.draw_coordinate)(*(each.contiguous() for each in given))
             log_weights += log_weight
             draws[:, index] = draw
             draws[:, start:index].addcmul_(factor[:, start:index, index, None], draw[:, None])
@@ -151,30 +155,62 @@ class TorchKernels:
         per_point = len(y) * sum(coefficients.shape)
         errors = y.new_zeros(len(y), len(coefficients))
         for part in slices(y.shape[1], self.job_values // per_point):
-            errors += self._fuse(_squared_errors)(
-                _tensor_product(examples[:, part]) @ coefficients.T, y[:, part]
+            errors += self._fuse(chains.squared_errors)(
+                chains.tensor_product(examples[:, part]) @ coefficients.T, y[:, part]
             )
-        values = (
-            _tensor_product(queries[:, part]) @ coefficients.T
-            for part in slices(queries.shape[1], self.job_values // per_point)
-        )
-        return weighted_sums(errors * (-0.5 / noise**2), values, best)
+        log_likelihoods = errors * (-0.5 / noise**2)
+        floor = torch.maximum(log_likelihoods.amax(1), best)[:, None] - NEGLIGIBLE
+        alive = ~(log_likelihoods < floor).all(0)
+        alive[0] = True  # the sums need a term, however small
+        survivors = coefficients[alive].T
+        parts = slices(queries.shape[1], self.job_values // (len(y) * sum(survivors.shape)))
+        values = (chains.tensor_product(queries[:, part]) @ survivors for part in parts)
+        return weighted_sums(log_likelihoods[:, alive], values, best)
 
     def weigh_projected(
         self, functions: Any, x: Tensor, y: Tensor, x_query: Tensor, noise: float, best: Tensor
     ) -> Tensor:
+        _, directions, table, _ = functions
+        room = self.job_values // table.shape[1] ** directions.shape[2]
+        parts = slices(len(y), room // (2 * len(directions)))
+        return torch.cat(
+            [self._weigh_pairs(functions, x[it], y[it], x_query[it], noise, best[it]) for it in parts]
+        )
+
+    def _weigh_pairs(
+        self, functions: Any, x: Tensor, y: Tensor, x_query: Tensor, noise: float, best: Tensor
+    ) -> Tensor:
+        """Each pair of a prompt and a draw is dropped once the examples so far show it to be hopeless."""
         coefficients, directions, table, level = functions
-        step = self.job_values // (len(y) * len(directions) * table.shape[1] ** directions.shape[2])
+        room, rate = self.job_values // table.shape[1] ** directions.shape[2], 0.5 / noise**2
+        pairs = torch.arange(len(y) * len(directions), device=y.device)
+        prompt, draw, misfit = pairs // len(directions), pairs % len(directions), y.new_zeros(len(pairs))
 
         def values(points: Tensor) -> Tensor:
-            t = (points.flatten(0, 1) @ directions + 1) / 2
-            return self.series_values(coefficients, t, table, level).T.unflatten(0, points.shape[:2])
+            t = ((points[prompt, :, :, None] * directions[draw, None]).sum(2) + 1) / 2
+            return self._fuse(chains.series_values)(coefficients, draw, t, table, level)
 
-        errors = y.new_zeros(len(y), len(directions))
-        for part in slices(y.shape[1], step):
-            errors += self._fuse(_squared_errors)(values(x[:, part]), y[:, part])
-        at_queries = (values(x_query[:, part]) for part in slices(x_query.shape[1], step))
-        return weighted_sums(errors * (-0.5 / noise**2), at_queries, best)
+        start = 0
+        while start < y.shape[1] and len(prompt):
+            part = slice(start, start := start + max(1, min(start, room // len(prompt))))
+            misfit += rate * (values(x[:, part]) - y[prompt, part]).square_().sum(1)
+            alive = (~(misfit > NEGLIGIBLE - best[prompt])).nonzero()[:, 0]
+            prompt, draw, misfit = prompt[alive], draw[alive], misfit[alive]
+        reference = best.scatter_reduce(0, prompt, -misfit, "amax")
+        alive = (~(misfit > NEGLIGIBLE - reference[prompt])).nonzero()[:, 0]
+        prompt, draw, weights = prompt[alive], draw[alive], (-misfit - reference[prompt])[alive, None].exp()
+
+        def total(terms: Tensor) -> Tensor:
+            return terms.new_zeros(len(y), terms.shape[1]).index_add_(0, prompt, weights * terms)
+
+        at_queries = (
+            values(x_query[:, part]) for part in slices(x_query.shape[1], room // (len(prompt) + 1))
+        )
+        moments = [(total(each), total(each * each)) for each in at_queries]
+        firsts, seconds = ([pair[order] for pair in moments] for order in (0, 1))
+        return torch.cat(
+            [reference[:, None], total(torch.ones_like(weights)), total(weights), *firsts, *seconds], dim=1
+        )
 
     def direction_evidence(
         self, frames: Tensor, x: Tensor, y: Tensor, table: Tensor, priors: Tensor, precisions: Tensor
@@ -182,56 +218,12 @@ class TorchKernels:
         (prompts, _, _, count), size, out = frames.shape, priors.shape[1], []
         table = table[..., : size - 1].contiguous()
         for part in slices(count, self.job_values // (prompts * size * max(y.shape[1], size * len(priors)))):
-            features = self._fuse(_link_features)(frames[..., part].contiguous(), x, y, table)
+            features = self._fuse(chains.link_features)(frames[..., part].contiguous(), x, y, table)
             matrices = (features.mT @ features)[:, None] * precisions[:, None, None, None] + priors[:, None]
             matrices[..., -1, -1] += 1  # keeps the last pivot positive when the fit is exact
             pivots = torch.linalg.cholesky_ex(matrices).L.diagonal(dim1=-2, dim2=-1)
             out.append(-pivots[..., :-1].log().sum(-1) - 0.5 * (pivots[..., -1] ** 2 - 1))
         return torch.cat(out, dim=-1)
-
-
-def _match_sites(state: Tensor, ranges: Tensor, nodes: Tensor, weights: Tensor) -> Tensor:
-    (mean, variance, slope, site), (low, high) = state.unbind(), ranges.unbind()
-    cavity, middle, half, linear, quadratic = window(mean, variance, slope, site, low, high)
-    density = (nodes * (linear[..., None] + nodes * quadratic[..., None])).exp() * weights
-    first, second = ((density * nodes**power).sum(-1) / density.sum(-1) for power in (1, 2))
-    return torch.stack(matched_site(mean, variance, slope, high - low, cavity, middle, half, first, second))
-
-
-def _draw_coordinate(settings: Tensor, pivot: Tensor, pull: Tensor, uniform: Tensor) -> tuple[Tensor, Tensor]:
-    precision, slope, low, high = settings[..., None].unbind(1)
-    draw, log_weight = draw_truncated(precision, slope - pivot[:, None] * pull, low, high, uniform)
-    return draw, log_weight - 0.5 * pull * pull
-
-
-def _squared_errors(values: Tensor, y: Tensor) -> Tensor:
-    return (values - y[..., None]).square_().sum(1)
-
-
-def _series_values(coefficients: Tensor, t: Tensor, table: Tensor, level: int) -> Tensor:
-    places, values = _taps(t, table, level)
-    flat = places[..., 0, :]
-    for axis in range(1, t.shape[-1]):
-        flat = (flat[..., :, None] * (2**level + table.shape[1] - 1) + places[..., axis, None, :]).flatten(-2)
-    return (coefficients.gather(1, flat.flatten(1)).view(flat.shape) * _tensor_product(values)).sum(-1)
-
-
-def _link_features(frames: Tensor, x: Tensor, y: Tensor, table: Tensor) -> Tensor:
-    """The table at each frame's projections, with y as a last feature: [B, N, n, features + 1]."""
-    cells, rows = len(table) - 1, table.flatten(0, -2)
-    scaled = (x[:, None] @ frames + 1).mT * (cells / 2)  # [B, p, N, n]
-    cell = scaled.long().clamp_(0, cells - 1)
-    inside, corner = (scaled - cell)[..., None], cell[:, 0]
-
-    def along_last_axis(corner: Tensor) -> Tensor:
-        return torch.lerp(embedding(corner, rows), embedding(corner + 1, rows), inside[:, -1])
-
-    if frames.shape[1] == 1:
-        features = along_last_axis(corner)
-    else:
-        corner = corner * (cells + 1) + cell[:, 1]
-        features = torch.lerp(along_last_axis(corner), along_last_axis(corner + cells + 1), inside[:, 0])
-    return torch.cat([features, y[:, None, :, None].expand(*features.shape[:-1], 1)], dim=-1)
 
 
 @cache
@@ -244,21 +236,3 @@ def _job_values(device: torch.device) -> int:
         return 2**21
     idle = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
     return min(2**28, (torch.cuda.mem_get_info(device)[0] + idle) // (8 * _ARRAYS_A_JOB))
-
-
-def _taps(t: Tensor, table: Tensor, level: int) -> tuple[Tensor, Tensor]:
-    """The positions and values of the non-zero translates at each coordinate: both [*t.shape, W]."""
-    steps, scaled = len(table) - 1, t * 2**level
-    cell = scaled.long().clamp_(0, 2**level - 1)
-    offset = (scaled - cell) * steps
-    row = offset.long().clamp_(0, steps - 1)
-    values = torch.lerp(table[row], table[row + 1], (offset - row)[..., None])
-    return cell[..., None] + torch.arange(table.shape[1], device=t.device), values
-
-
-def _tensor_product(values: Tensor) -> Tensor:
-    """[..., d, S] to [..., S^d]."""
-    product = values[..., 0, :]
-    for axis in range(1, values.shape[-2]):
-        product = (product[..., :, None] * values[..., axis, None, :]).flatten(-2)
-    return product
