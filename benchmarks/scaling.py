@@ -74,7 +74,7 @@ def growth():
     }
     for name, prior in (("Besov", DEFAULT), ("single index", PAPER), ("Gaussian process", GaussianProcess())):
         pairs[f"{name}: 10 times the queries"] = [
-            call(prior, 16, 30, {}, queries) for queries in (2000, 20_000)
+            call(prior, 16, 30, {}, queries) for queries in (1000, 10_000)
         ]
     lemma = [{"method": "prior", "draws": draws} for draws in (10**5, 10**6)]
     pairs["Besov, Lemma 9: 10 times the draws"] = [call(DEFAULT, 256, 32, each) for each in lemma]

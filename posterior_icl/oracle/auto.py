@@ -82,7 +82,8 @@ class AutoMethod:
                 largest = kernels.job_values // samplers.values_per_prompt(cuts, n, queries)
                 # A handful of quick prompts is done before a second thread could start.
                 is_split = samplers.are_slow or visit or len(rows) > largest // 2
-                parts = tapering_slices(len(rows), largest, kernels.job_count() if is_split else 1)
+                workers = kernels.job_count() if is_split else 1
+                parts = tapering_slices(len(rows), largest, workers, samplers.fewest_a_job)
                 jobs += [(cuts, np.array(rows[part])) for part in parts]
             jobs.sort(key=lambda job: -len(job[1]))
             kernels.map_jobs(solve, jobs)

@@ -72,6 +72,9 @@ class PriorMethod:
 
     def _posterior(self, kernels: Kernels, x: np.ndarray, y: np.ndarray, x_query: np.ndarray) -> Posterior:
         put, components, (count, n) = kernels.put, self.prior.components, y.shape
+        # The most extreme responses rule out the most functions, so they come first.
+        order = np.arange(count)[:, None], np.argsort(-np.abs(n * y - y.sum(axis=1, keepdims=True)))
+        x, y = x[order], y[order]
         depths, queries, targets = self._depths(n), x_query.shape[1], put(y)
         points = put(x), put(x_query)
         # Points that need no projection are looked up once for all the draws.

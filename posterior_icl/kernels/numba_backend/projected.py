@@ -18,7 +18,7 @@ from .taps import Layout, layout_of, series_value
 from .weighing import raise_reference
 
 _LEAST_STEPS = 512
-_TOGETHER = 7  # examples; after them few prompts are left for a function
+_TOGETHER = 10  # examples; after them few prompts are left for a function
 
 
 def weigh_projected(
@@ -33,11 +33,9 @@ def weigh_projected(
     tabulates = directions.shape[2] == 1 and y.size >= steps
     middles = (np.arange(steps >> level) + 0.5) / (steps >> level) * (len(table) - 1)
     shapes = table[middles.astype(int)]
-    # The most extreme responses rule out the most functions, so they come first.
-    order = np.arange(len(y))[:, None], np.argsort(-np.abs(y * y.shape[1] - y.sum(axis=1, keepdims=True)))
-    x_across, y_across = (np.ascontiguousarray(np.moveaxis(it[order], 0, -1), np.float32) for it in (x, y))
+    x_across, y_across = (np.ascontiguousarray(np.moveaxis(it, 0, -1), np.float32) for it in (x, y))
     by_prompt = *np.empty((2, len(y)), np.float32), np.empty(len(y), np.uint32)
-    scratch = np.empty(WIDTH), np.empty(steps, np.float32), *by_prompt
+    scratch = np.empty((len(shapes), WIDTH)), np.empty(steps, np.float32), *by_prompt
     # The screen is as strict as the best likelihoods so far, which rise fastest at the start.
     rounds = 12 if best.min(initial=0) < -1e100 else 1
     edges = np.unique([0, *np.geomspace(len(coefficients), 1, rounds).round()]).astype(int)
@@ -55,7 +53,7 @@ def weigh_projected(
 def _tabulate(
     layout: Layout, shapes: np.ndarray, coefficients: np.ndarray, lanes: np.ndarray, values: np.ndarray
 ) -> float:
-    """The function at the middles of equal steps; returns more than it strays from them within a step."""
+    """The function at the middles of equal steps; returns the largest change over a whole step."""
     each_cell, cells, jump = len(shapes), len(values) // len(shapes), spread(0.0)
     for first in range(0, cells, WIDTH):
         count, previous = min(cells - first, WIDTH), spread(0.0)
@@ -66,10 +64,11 @@ def _tabulate(
             if step:
                 jump = at_least(abs(value - previous) + 1e-6 * abs(value), jump)
             previous = value
-            store(lanes, 0, value)
+            store(lanes, step * WIDTH, value)
+        for step in range(each_cell):
             for lane in range(count):
-                values[np.uint64((first + lane) * each_cell + step)] = lanes[lane]
-    return 2 * largest(jump)
+                values[np.uint64((first + lane) * each_cell + step)] = lanes[step, lane]
+    return largest(jump)
 
 
 @kernel
@@ -91,7 +90,9 @@ def _screen(
     """x is [n, d, B] and y [n, B], so that the first examples go through for all prompts together."""
     (n, dim, prompts), half, last = x.shape, np.float32(len(values) / 2), np.uint32(len(values) - 1)
     for row in range(len(coefficients)):
-        margin = np.float32(_tabulate(layout, shapes, coefficients[row], lanes, values) * math.sqrt(n))
+        # About twice what the table errs by at a point, which is at most half a step from a middle.
+        stray = _tabulate(layout, shapes, coefficients[row], lanes, values)
+        margin = np.float32(stray * math.sqrt(min(n, _TOGETHER)))
         errors.fill(0)
         for point in range(min(n, _TOGETHER)):
             at.fill(half)
@@ -112,7 +113,7 @@ def _screen(
             left += errors[prompt] <= (limits[prompt] + margin) ** 2
         # The prompts that are left go on in a list, which shrinks without a branch to mispredict.
         for point in range(_TOGETHER, n):
-            kept = 0
+            kept, margin = 0, np.float32(stray * math.sqrt(point + 1))
             for prompt in places[:left]:
                 place = half
                 for axis in range(dim):
@@ -121,6 +122,8 @@ def _screen(
                 places[kept] = prompt
                 kept += errors[prompt] <= (limits[prompt] + margin) ** 2
             left = kept
+            if not left:
+                break
         for prompt in places[:left]:
             hopeful[row, prompt] = True
 
