@@ -184,6 +184,7 @@ def test_descriptions_and_pickles_keep_the_prior(prior):
         (lambda: Linear(noise=0), ValueError, "noise must be"),
         (lambda: SparseLinear(3, 4), ValueError, "nonzeros must be from 1 to dim"),
         (lambda: SparseLinear(100, 10), LimitError, "supports"),
+        (lambda: PosteriorMean(Linear(2))([[1e8, 1e8], [1, 2]], [1, 2], [[1, 0]]), LimitError, "float64"),
         (lambda: TaskPool(2**30), LimitError, "at most"),
         (lambda: TaskPool(np.ones((4, 3)), dim=2), ValueError, r"\[K, 2\]"),
         (lambda: GaussianProcess("matern", nu=1), ValueError, "nu must be"),
@@ -196,3 +197,10 @@ def test_descriptions_and_pickles_keep_the_prior(prior):
 def test_refusals(build, error, message):
     with pytest.raises(error, match=message):
         build()
+
+
+def test_correlated_inputs():
+    covariance = [[2, 1], [1, 1]]
+    prior = Linear(2, inputs=stats.multivariate_normal(cov=covariance))
+    np.testing.assert_allclose(np.cov(prior.sample(1, 20_000, 0).x[0].T), covariance, atol=0.08)
+    assert prior.sample(1, 1).x.shape == (1, 1, 2)

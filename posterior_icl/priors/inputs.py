@@ -63,7 +63,9 @@ def draw_inputs(inputs: Any, rng: np.random.Generator, shape: tuple[int, int]) -
     """From a name in `NAMED_INPUTS`, a SciPy distribution, or a function (rng, shape)."""
     if isinstance(inputs, str) and inputs in NAMED_INPUTS:
         return NAMED_INPUTS[inputs](rng, shape)
-    if hasattr(inputs, "rvs"):
+    if hasattr(inputs, "rvs") and hasattr(inputs, "dim"):  # multivariate; SciPy drops axes of length 1
+        x = np.reshape(inputs.rvs(size=shape[0], random_state=rng) if shape[0] else [], (-1, inputs.dim))
+    elif hasattr(inputs, "rvs"):
         x = inputs.rvs(size=shape, random_state=rng)
     elif callable(inputs):
         x = inputs(rng, shape)

@@ -6,6 +6,7 @@ from functools import lru_cache
 
 import numpy as np
 
+from ...errors import LimitError
 from ...kernels import Array, Kernels
 from ...priors import Linear, SparseLinear
 from ...threads import slices
@@ -14,6 +15,8 @@ from ..regression import EXPANDED_UP_TO
 from ..rounds import Batch
 from ..weights import Weights
 from .base import WeightPosterior, triangles
+
+_MAX_CONDITION = 1e12  # of a pivot; rounding then moves the variance by under 1e-3
 
 
 @lru_cache(maxsize=8)
@@ -62,6 +65,13 @@ class SupportPosterior(WeightPosterior):
         factor = kernels.cholesky(
             gram.reshape(-1, size, size), xp.full_like(moment[:, 0], self.prior.scale**-2)
         )
+        if not (
+            gram.reshape(-1, size, size).diagonal(0, 1, 2) <= _MAX_CONDITION * factor.diagonal(0, 1, 2) ** 2
+        ).all():
+            raise LimitError(
+                "float64 loses the prior beside the data: x times scale is over 1e6 times the noise, while the "
+                "examples leave a direction open; rescale x, or raise noise"
+            )
         means = kernels.solve(factor, moment).reshape(shape)
         energy = products[:, -1, -1]
         squares = energy[:, None] - xp.einsum("bsi,bsi->bs", means, moment.reshape(shape))
