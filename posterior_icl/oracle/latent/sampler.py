@@ -46,7 +46,8 @@ class LatentSampler:
         return REPLICATES * (_first_particles(prior, tolerance) * prior.latents + points) + n * prior.dim
 
     def draws(self, effort: int) -> int:
-        return REPLICATES * self.first_particles * 2**effort
+        # Slow mixing, more than a lack of particles, is what makes the runs disagree.
+        return REPLICATES * self.first_particles * 2 ** (effort // 2)
 
     def can_afford(self, effort: int) -> bool:
         return effort <= 1 or self.draws(effort) * self.prior.latents <= _MAX_HELD_VALUES
@@ -69,7 +70,7 @@ class LatentSampler:
 
         rng = np.random.Generator(np.random.SFC64([int(self.batch.keys[row]) % 2**64, effort]))
         shape = REPLICATES, self.draws(effort) // REPLICATES, self.prior.latents
-        population = temper(misfit_of, len(y), shape, round(_FIRST_PATIENCE * 1.5**effort), rng)
+        population = temper(misfit_of, len(y), shape, round(_FIRST_PATIENCE * 2.3**effort), rng)
         self.populations[row], self.log_evidence[row, 0] = (
             population,
             population.log_evidence + self.ceiling[row],
