@@ -61,16 +61,12 @@ class SupportPosterior(WeightPosterior):
         xp, size, supports = kernels.xp, self.prior.nonzeros, kernels.constant(self.supports)
         products, shape = factors.mT @ factors, (len(factors), *self.supports.shape)
         gram = xp.take(products[:, :-1, :-1].reshape(len(factors), -1), kernels.constant(self.cells), axis=1)
-        moment = products[:, -1, supports].reshape(-1, 1, size)
-        factor = kernels.cholesky(
-            gram.reshape(-1, size, size), xp.full_like(moment[:, 0], self.prior.scale**-2)
-        )
-        if not (
-            gram.reshape(-1, size, size).diagonal(0, 1, 2) <= _MAX_CONDITION * factor.diagonal(0, 1, 2) ** 2
-        ).all():
+        gram, moment = gram.reshape(-1, size, size), products[:, -1, supports].reshape(-1, 1, size)
+        factor = kernels.cholesky(gram, xp.full_like(moment[:, 0], self.prior.scale**-2))
+        if not (gram.diagonal(0, 1, 2) <= _MAX_CONDITION * factor.diagonal(0, 1, 2) ** 2).all():
             raise LimitError(
-                "float64 loses the prior beside the data: x times scale is over 1e6 times the noise, while the "
-                "examples leave a direction open; rescale x, or raise noise"
+                "float64 loses the prior beside the data: x times scale is over 1e6 times the noise, "
+                "while the examples leave a direction open; rescale x, or raise noise"
             )
         means = kernels.solve(factor, moment).reshape(shape)
         energy = products[:, -1, -1]
