@@ -179,3 +179,11 @@ def test_names_stay_text_and_figures_leave_no_settings_behind(tmp_path, shifted)
     draw_curves(risks, shifted.rates, tmp_path)
     assert dict(matplotlib.rcParams.copy()) == before
     assert (tmp_path / "risk.pdf").read_bytes().startswith(b"%PDF")
+
+
+def test_the_conditional_risk_is_the_risk_with_less_noise(tmp_path):
+    settings = Settings(PRIOR, shifts=((0.0, 1.0),), lengths=(6,), tasks=1000, queries=16, transformer=False)
+    risks = run(settings, tmp_path).risks
+    assert ((risks["conditional_risk"] - risks["risk"]).abs() < 3 * risks["se"]).all()
+    oracles = risks[risks["predictor"] == "oracle"]
+    assert (oracles["conditional_risk_se"] < 0.8 * oracles["se"]).all()

@@ -59,7 +59,7 @@ def test_least_squares_gets_one_score_by_every_route():
 
     assert len(rows) == 10 and all(len(row) == 1 for row in rows)
     for row in rows:
-        np.testing.assert_allclose(row, rows[0], rtol=1e-8)
+        np.testing.assert_allclose(row[rows[0].columns], rows[0], rtol=1e-8)
     # For Gaussian inputs, least squares has the risk σ² d / (n - d - 1).
     assert rows[0]["risk_low"].item() < 0.01 * 3 / 2 < rows[0]["risk_high"].item()
 

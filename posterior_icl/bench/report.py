@@ -27,6 +27,8 @@ def risk_report(risks: pd.DataFrame, n: int, rates: pd.DataFrame | None = None) 
     rate_of = {(rate.test, rate.predictor): rate for rate in fitted}
     reasons = {it: mark for mark, it in enumerate(dict.fromkeys(it.reason for it in fitted if it.reason), 1)}
     header = ["predictor", f"risk at n={n}", "/oracle", *(() if rate_of else ["squared distance to oracle"])]
+    is_conditional = "conditional_risk" in risks and not rate_of
+    header += ["conditional risk"] if is_conditional else []
     header += ["excess log loss"] if "log_loss" in risks else []
     header += ["slope [95% interval]", "theory", "fitted n", "verdict"] if rate_of else []
     lines: list[list[str] | str] = [header]
@@ -37,6 +39,8 @@ def risk_report(risks: pd.DataFrame, n: int, rates: pd.DataFrame | None = None) 
             if not rate_of:
                 cells[-1] += f" ± {_ratio(row.bayes_ratio_se)}"
                 cells.append(_with_error(row.distance, row.distance_se))
+            if is_conditional:
+                cells.append(_with_error(row.conditional_risk, row.conditional_risk_se))
             if "log_loss" in risks:
                 cells.append(
                     "" if pd.isna(row.log_loss) else _with_error(row.excess_log_loss, row.excess_log_loss_se)

@@ -16,11 +16,10 @@ ORACLE, ORACLE_MU, TRANSFORMER = "oracle", "oracle-mu", "transformer"
 ORACLES = ORACLE, ORACLE_MU
 
 # One record a prompt: mean squared differences from g (error) and from g_π (distance); both again for
-# the predictor clipped to [-R, R], which is the one that Proposition 1 speaks of; and minus the mean
-# log predictive density, or NaN.
-SCORE = np.dtype(
-    [(name, float) for name in ("error", "distance", "clipped_error", "clipped_distance", "log_loss")]
-)
+# the predictor clipped to [-R, R], which is the one that Proposition 1 speaks of; the error's expectation
+# given the prompt; and minus the mean log predictive density. The last two may be NaN.
+_FIELDS = "error", "distance", "clipped_error", "clipped_distance", "expected_error", "log_loss"
+SCORE = np.dtype([(name, float) for name in _FIELDS])
 Scores = dict[str, np.ndarray]
 
 
@@ -46,16 +45,23 @@ class Reference:
 def score_tasks(tasks: Tasks, predictors: Mapping[str, Predictor], bound: float, density: bool) -> Scores:
     """Every predictor's SCORE on each prompt. `predictors` includes the oracle."""
     oracle, prompts = predictors[ORACLE], (tasks.x, tasks.y, tasks.x_query)
-    if isinstance(oracle, PosteriorMean):
-        posterior = oracle.posterior(*prompts)
-        reference = Reference(tasks.truth, posterior.mean, posterior.mc_error, bound)
-    else:
-        reference = Reference(tasks.truth, ask(ORACLE, oracle, *prompts), 0 * tasks.truth, bound)
-    by_identity: dict[int, np.ndarray] = {}
+    oracles = {
+        id(it): it for name, it in predictors.items() if name in ORACLES and isinstance(it, PosteriorMean)
+    }
+    posteriors = {identity: it.posterior(*prompts) for identity, it in oracles.items()}
+    answers = {identity: it.mean for identity, it in posteriors.items()}
+    for name, predictor in predictors.items():
+        if id(predictor) not in answers:
+            answers[id(predictor)] = ask(name, predictor, *prompts)
+    mc_error = posteriors[id(oracle)].mc_error if id(oracle) in posteriors else 0 * tasks.truth
+    reference = Reference(tasks.truth, answers[id(oracle)], mc_error, bound)
+    informed, by_identity = posteriors.get(id(predictors.get(ORACLE_MU))), dict[int, np.ndarray]()
     for name, predictor in predictors.items():
         if id(predictor) not in by_identity:
-            prediction = reference.oracle_mean if predictor is oracle else ask(name, predictor, *prompts)
-            scores = by_identity[id(predictor)] = reference.score(prediction)
+            scores = by_identity[id(predictor)] = reference.score(answers[id(predictor)])
+            if informed:
+                gaps = answers[id(predictor)] - informed.mean
+                scores["expected_error"] = np.mean(gaps**2 + informed.std**2, axis=1)
             if density and hasattr(predictor, "log_density"):
                 scores["log_loss"] = -ask(name, predictor.log_density, *prompts, tasks.y_query).mean(axis=1)
     return {name: by_identity[id(predictor)] for name, predictor in predictors.items()}

@@ -60,8 +60,12 @@ def pooled_samples(whole: Case, results: Mapping[Cell, Scores]) -> list[Sample]:
 
 def risk_table(samples: Iterable[Sample]) -> pd.DataFrame:
     table = pd.DataFrame([_risk_row(it, name) for it in samples for name in it.predictors])
-    if table["log_loss"].isna().all():
-        table = table.drop(columns=["log_loss", "excess_log_loss", "excess_log_loss_se"])
+    for optional in (
+        ["log_loss", "excess_log_loss", "excess_log_loss_se"],
+        ["conditional_risk", "conditional_risk_se"],
+    ):
+        if table[optional[0]].isna().all():
+            table = table.drop(columns=optional)
     quantile = stdtrit(table["tasks"] - 1, 0.975)
     for name, error in (("risk", "se"), ("bayes_ratio", "bayes_ratio_se"), ("distance", "distance_se")):
         table[f"{name}_low"], table[f"{name}_high"] = (
@@ -79,6 +83,7 @@ def _risk_row(sample: Sample, predictor: str) -> dict[str, object]:
     else:  # the oracle has identified every task of a finite pool
         ratio, ratio_se = (math.inf, math.nan) if risk else (1.0, 0.0)
     distance, distance_se = sample.mean(predictor, "distance")
+    conditional_risk, conditional_risk_se = sample.mean(predictor, "expected_error")
     excess_log_loss, excess_log_loss_se = sample.mean(predictor, "log_loss", less_oracle=1)
     return {
         "predictor": predictor,
@@ -91,6 +96,8 @@ def _risk_row(sample: Sample, predictor: str) -> dict[str, object]:
         "bayes_ratio_se": ratio_se,
         "distance": distance,
         "distance_se": distance_se,
+        "conditional_risk": conditional_risk,
+        "conditional_risk_se": conditional_risk_se,
         "log_loss": sample.mean(predictor, "log_loss")[0],
         "excess_log_loss": excess_log_loss,
         "excess_log_loss_se": excess_log_loss_se,
