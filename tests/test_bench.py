@@ -182,7 +182,7 @@ def test_names_stay_text_and_figures_leave_no_settings_behind(tmp_path, shifted)
 
 
 def test_the_conditional_risk_is_the_risk_with_less_noise(tmp_path):
-    settings = Settings(PRIOR, shifts=((0.0, 1.0),), lengths=(6,), tasks=1000, queries=16, transformer=False)
+    settings = Settings(PRIOR, shifts=((0.0, 1.0),), lengths=(6,), tasks=4000, queries=16, transformer=False)
     risks = run(settings, tmp_path).risks
     assert ((risks["conditional_risk"] - risks["risk"]).abs() < 3 * risks["se"]).all()
     oracles = risks[risks["predictor"] == "oracle"]
