@@ -93,3 +93,11 @@ def test_also_when_a_worker_is_killed_midway(plain, cluster, tmp_path):
         pytest.importorskip("psutil").Process(cluster.workers[busiest.name].pid).kill()
     assert process.returncode == 0 and busiest.address not in cluster.scheduler.workers
     assert (tmp_path / "risks.csv").read_bytes() == (plain / "run/risks.csv").read_bytes()
+
+
+def test_workers_find_a_module_in_the_commands_folder(cluster, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "local_model.py").write_text("def zero(x, y, x_query):\n    return 0 * x_query\n")
+    flags = "--model local_model:zero --n 4 --tasks 4 --out run --scheduler"
+    finish("bench", *flags.split(), cluster.scheduler_address)
+    assert "zero" in (tmp_path / "run/risks.csv").read_text()

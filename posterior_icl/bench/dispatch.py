@@ -1,6 +1,8 @@
 """Running the shards of a job: here or on a Dask cluster, and only those that are not yet saved."""
 
+import os
 import pickle
+import sys
 from collections.abc import Callable, Generator, Sequence
 from contextlib import closing
 from itertools import islice
@@ -84,7 +86,7 @@ def _on_cluster(job: tuple[Work, list[Shard]], address: str) -> Generator[tuple[
 
     with Client(address, set_as_default=False) as client:
         # A task and not scattered data, which would be lost with the worker that holds it.
-        shared = client.submit(_unpack, cloudpickle.dumps(job), __version__, pure=False)
+        shared = client.submit(_unpack, cloudpickle.dumps(job), __version__, os.getcwd(), pure=False)
         positions = iter(range(len(job[1])))
 
         def submit(count: int) -> list[Any]:
@@ -99,7 +101,12 @@ def _on_cluster(job: tuple[Work, list[Shard]], address: str) -> Generator[tuple[
             pending.update(submit(1))
 
 
-def _unpack(payload: bytes, version: str) -> Any:
+def _unpack(payload: bytes, version: str, folder: str) -> Any:
     if version != __version__:
         raise ValueError(f"a worker has posterior-icl {__version__}, and this command is from {version}")
-    return pickle.loads(payload)
+    if folder not in sys.path:
+        sys.path.append(folder)  # where the command found the user's own modules
+    try:
+        return pickle.loads(payload)
+    except ImportError as error:
+        raise ValueError(f"a worker cannot import what the job needs ({error}); install it there") from error
