@@ -84,18 +84,14 @@ def slices(count: int, largest: int) -> list[slice]:
     return [slice(count * part // parts, count * (part + 1) // parts) for part in range(parts)]
 
 
-def tapering_slices(count: int, largest: int, workers: int, fewest: int = 1) -> list[slice]:
+def tapering_slices(count: int, largest: int, workers: int, fewest: int) -> list[slice]:
     """Like `slices`, but ever shorter towards the end, so that the workers finish together.
 
     They stay above `fewest` items, unless that would leave a worker with none.
     """
     if workers == 1:
         return slices(count, largest)
-    parts, start, shortest = (
-        [],
-        0,
-        max(1, min(largest // 8, count // (8 * workers)), min(fewest, largest, -(-count // workers))),
-    )
+    parts, start, shortest = [], 0, max(1, min(fewest, -(-count // workers)))
     while start < count:
         size = max(shortest, min(largest, (count - start) // (workers + 1)))
         parts.append(slice(start, start := min(start + size, count)))

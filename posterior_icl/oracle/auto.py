@@ -80,10 +80,10 @@ class AutoMethod:
             jobs = []
             for cuts, rows in groups.items():
                 largest = kernels.job_values // samplers.values_per_prompt(cuts, n, queries)
-                # A handful of quick prompts is done before a second thread could start.
-                is_split = samplers.are_slow or visit or len(rows) > largest // 2
-                workers = kernels.job_count() if is_split else 1
-                parts = tapering_slices(len(rows), largest, workers, samplers.fewest_a_job)
+                # Much smaller jobs spend their time in Python, where threads cannot help.
+                fewest = 1 if samplers.go_singly else largest // 8
+                is_split = samplers.directed or visit or len(rows) > fewest
+                parts = tapering_slices(len(rows), largest, kernels.job_count() if is_split else 1, fewest)
                 jobs += [(cuts, np.array(rows[part])) for part in parts]
             jobs.sort(key=lambda job: -len(job[1]))
             kernels.map_jobs(solve, jobs)

@@ -51,8 +51,7 @@ class Samplers:
         self.besov, self.directed = of(Besov), of(MultiIndex)
         self.others = {index: sampler for family, sampler in _OWN_SAMPLERS.items() for index in of(family)}
         self.are_exact = not self.besov + self.directed and all(it.runs == 1 for it in self.others.values())
-        self.are_slow = bool(self.directed + of(LatentPrior))  # worth a thread even for one prompt
-        self.fewest_a_job = 8 if self.directed else 1  # a search has many steps, which its prompts share
+        self.go_singly = bool(of(LatentPrior))  # its prompts gain nothing from sharing a job
 
     def check(self, n: int) -> None:
         for index in self.besov + self.directed:
