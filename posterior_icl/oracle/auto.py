@@ -11,13 +11,13 @@ from ..kernels import Kernels
 from ..kernels.numba_backend import prompt_keys
 from ..priors import Prior
 from ..priors.inputs import probe_generator
+from ..priors.noise import ordinary_residual
 from ..prompts import Prompts
 from ..streams import Seed, generator, keys
 from ..threads import tapering_slices
 from .cut import Cut
 from .distribution import Distribution, Part
 from .estimate import Posterior
-from .regression import ordinary_residual
 from .rounds import PROBES, Batch, Rounds
 from .samplers import Samplers
 

@@ -6,6 +6,7 @@ import numpy as np
 
 from ..kernels.counter import derive
 from ..priors import Prior, WaveletPrior
+from ..priors.noise import ordinary_residual
 from ..threads import slices
 from .atoms import Atoms
 from .cut import Cut
@@ -13,7 +14,6 @@ from .directions.clouds import annealed_picks
 from .directions.peaks import peak_picks, pilot_length
 from .directions.picks import FrameDraws, GivenFrames, Picks, draw_given_frames, values_per_frame
 from .estimate import REPLICATES, Pooled
-from .regression import ordinary_residual
 from .rounds import Batch
 from .weights import Weights
 

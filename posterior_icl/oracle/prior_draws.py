@@ -13,6 +13,7 @@ from ..errors import CollapseWarning
 from ..kernels import Kernels
 from ..kernels.sums import weighted_sums
 from ..priors import Besov, FeaturePrior, Functions, GaussianProcess, LatentPrior, Prior
+from ..priors.latent import CALL_VALUES
 from ..prompts import Prompts
 from ..streams import Seed, generator
 from ..threads import slices
@@ -22,7 +23,6 @@ from .weights import Weights
 COLLAPSED_BELOW = 10.0  # effective draws
 _SHARE = 1e-2  # of the posterior variance, that the cut may remove from a drawn function
 _CHUNK_DRAWS, _CHUNK_VALUES = 8192, 2**21
-_CALL_VALUES = 2**18
 _STAGES = 0, 1, 8  # where each begins, in parts of a replicate's draws
 _PROMPT_VALUES = 2**23
 
@@ -148,7 +148,7 @@ def _weigh_latents(
     prior: LatentPrior, z: np.ndarray, prompts: tuple[np.ndarray, ...], best: np.ndarray
 ) -> np.ndarray:
     """`Kernels.weigh` through the user's function, which takes the points of several prompts as one list."""
-    (x, y, x_query), sums, step = prompts, [], max(_CALL_VALUES // len(z), 1)
+    (x, y, x_query), sums, step = prompts, [], max(CALL_VALUES // len(z), 1)
 
     def values(points: np.ndarray) -> np.ndarray:
         return prior.evaluate(z, points.reshape(-1, prior.dim)).reshape(len(z), *points.shape[:2])

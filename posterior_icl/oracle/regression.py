@@ -185,11 +185,6 @@ def regressions(kernels: Kernels, cuts: list[Cut], t: Array, y: Array) -> list[S
     return [built[cut] for cut in cuts]
 
 
-def ordinary_residual(n: int) -> float:
-    """A squared residual, in units of the noise, that a prompt from the prior seldom passes."""
-    return n + 4 * math.sqrt(n) + 8
-
-
 def values_per_query(cut: Cut, n: int) -> int:
     """About how many numbers `predictive` holds for one point."""
     per_point = values_per_point(cut.series.basis, cut.tail_depth or cut.depth, len(cut.drawn))

@@ -47,9 +47,10 @@ class Component(Prior):
         """Where to cut drawn functions, to leave out this share of the posterior variance at length n."""
         return 0
 
-    def values(self, keys: np.ndarray, depth: int, *points: np.ndarray) -> list[np.ndarray]:
-        """One function a key, at each set of points."""
-        return list(map(self.draw(keys, depth), points))
+    def values(self, keys: np.ndarray, depth: int, x: np.ndarray, x_query: np.ndarray) -> list[np.ndarray]:
+        """One function a key, at its examples and at its queries."""
+        draws = self.draw(keys, depth)
+        return [draws(x), draws(x_query)]
 
     @property
     def bound(self) -> float:

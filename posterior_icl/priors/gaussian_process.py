@@ -67,15 +67,15 @@ class GaussianProcess(Component):
         self.check_size(n)
         return 0
 
-    def values(self, keys: np.ndarray, depth: int, *points: np.ndarray) -> list[np.ndarray]:
+    def values(self, keys: np.ndarray, depth: int, x: np.ndarray, x_query: np.ndarray) -> list[np.ndarray]:
         """Exact joint draws, which a function that must take any points later cannot give."""
-        joined = np.concatenate(points, axis=1) / self.lengthscale
+        joined = np.concatenate([x, x_query], axis=1) / self.lengthscale
         self.check_size(joined.shape[1])
         values = self.scale * normals(keys, joined.shape[1])
         for at, row in zip(joined[:, None], values, strict=True):
             root = covariance_root(correlations(at, at, self.smoothness)[0])
             row[:] = root @ row[: root.shape[1]]
-        return np.split(values, np.cumsum([each.shape[1] for each in points[:-1]]), axis=1)
+        return np.split(values, [x.shape[1]], axis=1)
 
     def draw(self, keys: np.ndarray, depth: int) -> "WaveDraws":
         shape = len(keys), _WAVES, -1 if len(keys) else 1

@@ -16,6 +16,7 @@ from .inputs import Recorded, fingerprint, probe_generator
 from .noise import NOISE_FAMILIES, Noise
 
 MAX_LATENTS = 512
+CALL_VALUES = 2**17  # that the oracle asks of the function at once; it may need many times as much
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,8 +38,10 @@ class LatentPrior(Component):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        recorded = isinstance(self.function, Recorded)
-        vars(self)["_function_fingerprint"] = vars(self.function)["fingerprint"] if recorded else self._try()
+        function = self.function
+        vars(self)["_function_fingerprint"] = (
+            function.fingerprint if isinstance(function, Recorded) else self._try()
+        )
 
     def _checked_settings(self) -> dict[str, Any]:
         if not callable(self.function):
@@ -91,9 +94,9 @@ class LatentPrior(Component):
     def draw(self, keys: np.ndarray, depth: int) -> "LatentDraws":
         return LatentDraws(self, normals(keys, self.latents))
 
-    def values(self, keys: np.ndarray, depth: int, *points: np.ndarray) -> list[np.ndarray]:
-        values = self.draw(keys, depth)(np.concatenate(points, axis=1))  # one call a task
-        return np.split(values, np.cumsum([each.shape[1] for each in points[:-1]]), axis=1)
+    def values(self, keys: np.ndarray, depth: int, x: np.ndarray, x_query: np.ndarray) -> list[np.ndarray]:
+        values = self.draw(keys, depth)(np.concatenate([x, x_query], axis=1))  # one call a task
+        return np.split(values, [x.shape[1]], axis=1)
 
     def describe(self) -> dict[str, Any]:
         return super().describe() | {"function": vars(self)["_function_fingerprint"]}

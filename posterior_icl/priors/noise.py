@@ -8,6 +8,11 @@ import numpy as np
 NOISE_FAMILIES = ("gaussian", "laplace", "student-t")
 
 
+def ordinary_residual(n: int) -> float:
+    """A squared residual, in units of Gaussian noise, that a prompt from the prior seldom passes."""
+    return n + 4 * math.sqrt(n) + 8
+
+
 @dataclass(frozen=True)
 class Noise:
     """`scale` is as in SciPy: the standard deviation only for the Gaussian."""
@@ -43,7 +48,7 @@ class Noise:
     def ordinary_misfit(self, n: int) -> float:
         """What n draws of the noise itself seldom pass."""
         mean = {"gaussian": 0.5, "laplace": 1.0}.get(self.family, 0.5 + 1 / self.df)
-        return mean * (n + 4 * math.sqrt(n) + 8)
+        return mean * ordinary_residual(n)
 
     def log_density(self, residuals: np.ndarray, variances: np.ndarray) -> np.ndarray:
         """Of the noise plus a Gaussian with these variances, which only Gaussian noise is ever given."""

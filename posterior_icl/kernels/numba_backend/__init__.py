@@ -9,7 +9,7 @@ from .evidence import direction_evidence
 from .pool import pool_moments
 from .projected import weigh_projected
 from .quantiles import mixture_quantiles
-from .random import normals, prompt_keys, uniforms
+from .random import example_order, normals, prompt_keys, uniforms
 from .sites import match_sites
 from .stationary import correlations
 from .triangular import cholesky, draw_block, invert_upper, solve, whiten
@@ -22,6 +22,7 @@ __all__ = [
     "correlations",
     "direction_evidence",
     "draw_block",
+    "example_order",
     "get",
     "gram",
     "invert_upper",

@@ -44,6 +44,11 @@ def prompt_keys(x: np.ndarray, y: np.ndarray, key: int) -> np.ndarray:
     return out
 
 
+def example_order(x: np.ndarray, y: np.ndarray, key: int) -> np.ndarray:
+    """Shuffles a prompt by its values, so that its start is a fair sample in whatever order it came."""
+    return prompt_keys(x[:, None], y[:, None], key).argsort()
+
+
 @kernel
 def _prompt_keys(x: np.ndarray, y: np.ndarray, key: int, out: np.ndarray) -> None:
     for prompt in range(len(x)):

@@ -7,7 +7,7 @@ from scipy.special import gammaln
 
 from ...kernels import Kernels
 from ...kernels.counter import derive
-from ...kernels.numba_backend import normals, prompt_keys, uniforms
+from ...kernels.numba_backend import example_order, normals, uniforms
 from ...priors import WaveletPrior
 from ..cut import Cut
 from ..estimate import REPLICATES
@@ -69,11 +69,7 @@ def _confirmed_modes(
     searches: list[list[dict[int, Modes]]] = [[] for _ in keys]
     for attempt in range(_SEARCHES):
         level, own_keys = min(effort, 1) + attempt // 2, derive(keys[pending], -10 - attempt)
-        # Shuffled by their values, so that the first examples are a fair sample in whatever order they came.
-        orders = [
-            prompt_keys(x[row, :, None], y[row, :, None], key).argsort()
-            for row, key in zip(pending, own_keys, strict=True)
-        ]
+        orders = [example_order(x[row], y[row], key) for row, key in zip(pending, own_keys, strict=True)]
         seen = min(pilot_length(priors, level), y.shape[1])
         first = np.array(pending)[:, None], np.array([order[:seen] for order in orders])
         starts = _pilot(kernels, priors, weights, x[first], y[first], own_keys, level)

@@ -5,8 +5,9 @@ import math
 import numpy as np
 
 from ...errors import LimitError
-from ...kernels.numba_backend import prompt_keys
+from ...kernels.numba_backend import example_order
 from ...priors import LatentPrior
+from ...priors.latent import CALL_VALUES
 from ...threads import map_threads, slices
 from ..atoms import Atoms
 from ..estimate import REPLICATES
@@ -19,7 +20,6 @@ _FIRST_PARTICLES = 1.28  # in a run, times 1 / tolerance²
 _PARTICLES_PER_LATENT = 4
 _FIRST_PATIENCE = 24
 _MAX_HELD_VALUES = 2**24
-_CALL_VALUES = 2**17  # that one call of the user's function returns; it may need many times as much
 
 
 class LatentSampler:
@@ -57,14 +57,13 @@ class LatentSampler:
 
     def _sample(self, row: int, effort: int) -> None:
         x, y, law = self.batch.x[row], self.batch.y[row], self.prior.noise_law
-        # Shuffled by their values, so that the first examples are a fair sample in whatever order they came.
-        order = prompt_keys(x[:, None], y[:, None], self.batch.keys[row]).argsort()
+        order = example_order(x, y, self.batch.keys[row])
         x, y = x[order], y[order]
 
         def misfit_of(z: np.ndarray, examples: slice) -> np.ndarray:
             misfit, points, responses = np.zeros(len(z)), x[examples], y[examples]
             for part in slices(len(responses), 256):
-                for some in slices(len(z), _CALL_VALUES // (part.stop - part.start)):
+                for some in slices(len(z), CALL_VALUES // (part.stop - part.start)):
                     misfit[some] += law.misfit(self.prior.evaluate(z[some], points[part]) - responses[part])
             return np.minimum(misfit, 1e100)  # its square has to stay finite
 
@@ -86,7 +85,7 @@ class LatentSampler:
         population = self.populations[row]
         means, variances = np.empty((2, REPLICATES, len(points)))
         for run, z in enumerate(population.z):
-            for part in slices(len(points), _CALL_VALUES // len(z)):
+            for part in slices(len(points), CALL_VALUES // len(z)):
                 values = self.prior.evaluate(z, points[part])
                 means[run, part], variances[run, part] = values.mean(axis=0), values.var(axis=0)
         return means, Weights.from_log(population.log_evidence).normalised @ variances
