@@ -57,10 +57,6 @@ class TorchKernels:
     def normals(self, keys: Tensor, count: int) -> Tensor:
         return torch.special.ndtri(self.uniforms(keys, count))
 
-    def series_values(self, coefficients: Tensor, t: Tensor, table: Tensor, level: int) -> Tensor:
-        rows = torch.arange(len(t), device=t.device)
-        return self._fuse(chains.series_values)(coefficients, rows, t, table, level)
-
     def translate_values(self, t: Tensor, table: Tensor, level: int) -> Tensor:
         places, values = chains.taps(t, table, level)
         return t.new_zeros(*t.shape, 2**level + table.shape[1] - 1).scatter_(-1, places, values)
