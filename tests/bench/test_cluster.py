@@ -172,7 +172,7 @@ for place, security in ((address.replace("tls", "tcp"), None), (address, own_key
 def test_the_documented_script_runs_on_loopback_and_admits_no_one_without_the_key(plain, tmp_path):
     pytest.importorskip("distributed")
     (script,) = re.findall(
-        r"```bash\n(.*?)```", (Path(__file__).parents[1] / "docs/cluster.md").read_text(), re.S
+        r"```bash\n(.*?)```", (Path(__file__).parents[2] / "docs/cluster.md").read_text(), re.S
     )
     stand_ins = 'hostname() { echo 127.0.0.1; }\nsrun() { shift; exec "$@" --host 127.0.0.1; }\n'
     without_key = (

@@ -13,7 +13,7 @@ from support import DEFAULT, assert_agrees, assert_calibrated, engines, prompts,
 import posterior_icl
 from posterior_icl import Besov, Mixture, PosteriorMean
 
-REFERENCE = json.loads((Path(__file__).parent / "data" / "posteriors.json").read_text())
+REFERENCE = json.loads((Path(__file__).parents[1] / "data" / "posteriors.json").read_text())
 
 
 @engines
