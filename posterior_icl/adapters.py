@@ -11,9 +11,9 @@ from typing import Any
 
 import numpy as np
 
+from .batching import slices
 from .checks import whole
 from .prompts import Prompts, as_finite, as_numpy, read_prompts
-from .threads import slices
 
 _QUERIES_A_SEQUENCE = 1024
 

@@ -2,11 +2,11 @@
 
 import click
 
-from . import __version__
 from .commands.bench import bench
 from .commands.construct import construct
 from .commands.exchange import export, score
 from .commands.train import train
+from .version import __version__
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"]})

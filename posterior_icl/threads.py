@@ -1,26 +1,93 @@
-"""Threading for the CPU kernels.
+"""The threads that run the CPU kernels, each with a BLAS of one thread.
 
 The kernels release the GIL and run on plain Python threads. numba's own layers are either unsafe
 after a fork or unsafe from two threads, and starting the OpenMP one resets torch's thread count.
 """
 
 import ctypes
+import os
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
+from contextlib import contextmanager
+from functools import cache
+from typing import Any, TypeVar
 
 import numba
 import numpy as np
+import scipy.linalg  # noqa: F401  (loads SciPy's BLAS, so that the controller sees it)
+from threadpoolctl import ThreadpoolController
 
-from .blas import serial_blas
+from .batching import slices
 from .cgroups import cpu_quota
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+BlasThreads = dict[Any, int]  # the number of threads of each library
 
 _SCANNED_AT_ONCE = 2**19
 _worker = threading.local()
+
+
+@cache
+def _blas_libraries() -> list[Any]:
+    return ThreadpoolController().select(user_api="blas").lib_controllers
+
+
+def _apply(settings: BlasThreads) -> None:
+    for library, threads in settings.items():
+        library.set_num_threads(threads)
+        # From threadpoolctl 3.8, OpenBLAS ignores other threads until the one that set it lets go.
+        if hasattr(library, "clear_controlling_thread"):
+            library.clear_controlling_thread()
+
+
+class _BlasLimit:
+    """The state that the threads inside `serial_blas` share.
+
+    MKL and OpenMP keep a setting for each thread, which that thread must change and restore. Other
+    libraries have one for the whole process, which only the last thread to leave may restore.
+    """
+
+    def __init__(self) -> None:
+        self.lock = threading.Lock()
+        self.holders = 0
+        self.per_thread: set[Any] = set()
+        self.deferred: BlasThreads = {}
+
+    def enter(self) -> BlasThreads:
+        with self.lock:
+            found = {library: library.get_num_threads() for library in _blas_libraries()}
+            before = {library: threads for library, threads in found.items() if threads != 1}
+            if self.holders:  # a setting for the whole process would already be 1
+                self.per_thread.update(before)
+            _apply(dict.fromkeys(before, 1))
+            self.holders += 1
+        return before
+
+    def leave(self, before: BlasThreads) -> None:
+        with self.lock:
+            self.holders -= 1
+            _apply({library: before[library] for library in before.keys() & self.per_thread})
+            self.deferred |= {library: before[library] for library in before.keys() - self.per_thread}
+            if not self.holders:
+                _apply(self.deferred)
+                self.deferred = {}
+
+
+_blas_limit = _BlasLimit()
+if hasattr(os, "register_at_fork"):  # the thread that holds the lock would not exist in the child
+    os.register_at_fork(after_in_child=lambda: setattr(_blas_limit, "lock", threading.Lock()))
+
+
+@contextmanager
+def serial_blas() -> Iterator[None]:
+    """Give the calling thread a BLAS of one thread, and restore the setting afterwards."""
+    before = _blas_limit.enter()
+    try:
+        yield
+    finally:
+        _blas_limit.leave(before)
 
 
 def thread_count() -> int:
@@ -72,26 +139,6 @@ def _map_on_workers(function: Callable[[Item], Result], items: Sequence[Item], w
         raise
     finally:
         pool.shutdown(cancel_futures=True)
-
-
-def slices(count: int, largest: int) -> list[slice]:
-    """Split `range(count)` into near-equal runs of at most `largest` (and at least one) items."""
-    parts = -(-count // max(largest, 1))
-    return [slice(count * part // parts, count * (part + 1) // parts) for part in range(parts)]
-
-
-def tapering_slices(count: int, largest: int, workers: int, fewest: int) -> list[slice]:
-    """Like `slices`, but ever shorter towards the end, so that the workers finish together.
-
-    They stay above `fewest` items, unless that would leave a worker with none.
-    """
-    if workers == 1:
-        return slices(count, largest)
-    parts, start, shortest = [], 0, max(1, min(fewest, -(-count // workers)))
-    while start < count:
-        size = max(shortest, min(largest, (count - start) // (workers + 1)))
-        parts.append(slice(start, start := min(start + size, count)))
-    return parts
 
 
 def extremes(values: np.ndarray) -> tuple[float, float]:

@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from threadpoolctl import threadpool_info
 
-from posterior_icl import blas, threads
+from posterior_icl import threads
 from posterior_icl.cgroups import cpu_quota
 
 
@@ -34,7 +34,7 @@ class PerThread(Shared, threading.local):
 @pytest.fixture(params=[Shared, PerThread])
 def library(request, monkeypatch):
     library = request.param()
-    monkeypatch.setattr(blas, "_libraries", lambda: [library])
+    monkeypatch.setattr(threads, "_blas_libraries", lambda: [library])
     monkeypatch.setattr(threads, "thread_count", lambda: 2)
     return library
 
@@ -45,9 +45,9 @@ def test_each_worker_gets_one_blas_thread(library):
 
 
 def test_a_second_caller_keeps_its_limit_when_the_first_leaves(library):
-    limit = blas.serial_blas()
+    limit = threads.serial_blas()
     with ThreadPoolExecutor(1) as second:
-        with blas.serial_blas():
+        with threads.serial_blas():
             second.submit(limit.__enter__).result()
         assert second.submit(library.get_num_threads).result() == 1
         second.submit(limit.__exit__, None, None, None).result()

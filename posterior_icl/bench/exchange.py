@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from .. import __version__
 from ..errors import LimitError
 from ..files import atomic_path, open_arrays
 from ..oracle import PosteriorMean
 from ..priors import Prior, Tasks, from_description, same_distribution
+from ..version import __version__
 from .cases import NO_SHIFT, Case, cases_of
 from .dispatch import run_cells
 from .folder import ResultFolder

@@ -14,11 +14,11 @@ import numpy as np
 import pandas as pd
 from llvmlite import binding as llvm
 
-from .. import __version__
 from ..digests import digest
 from ..files import atomic_path, open_arrays
 from ..run_folder import ADVICE, LOCK_FILE, RunFolder
 from ..threads import thread_count
+from ..version import __version__
 from .shards import Shard
 from .work import Saved, library_versions
 

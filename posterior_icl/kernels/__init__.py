@@ -11,11 +11,11 @@ from . import numba_backend
 Array = Any  # a NumPy array or a tensor, as the backend has it
 
 
-class Kernels(Protocol):
+class Backend(Protocol):
     """All in float64. The functions of the same names in `numba_backend` give the shapes."""
 
     xp: Any  # the namespace of its arrays
-    job_values: int  # how many values one job's largest array should hold
+    budget: int  # how many values one job's largest array should hold
 
     def put(self, array: np.ndarray) -> Array: ...
     def constant(self, array: np.ndarray) -> Array: ...  # `put`, for an array that never changes
@@ -59,13 +59,13 @@ class Kernels(Protocol):
     ) -> Array: ...
 
 
-def select_kernels(backend: str, device: object) -> Kernels:
+def select_backend(backend: str, device: object) -> Backend:
     """`backend="auto"` is numba on the CPU and torch anywhere else."""
     on_cpu = str(device).partition(":")[0] == "cpu"
     if one_of("backend", backend, ("auto", "numba", "torch", "fused")) == "numba" and not on_cpu:
         raise ValueError(f'backend="numba" runs on the CPU only; use backend="torch" for device {device!r}')
     if on_cpu and backend in ("auto", "numba"):
-        return cast(Kernels, numba_backend)
-    from .torch_backend import TorchKernels
+        return cast(Backend, numba_backend)
+    from .torch_backend import TorchBackend
 
-    return TorchKernels(str(device), backend == "fused")
+    return TorchBackend(str(device), backend == "fused")

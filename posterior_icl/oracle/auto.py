@@ -7,14 +7,14 @@ from functools import cached_property
 
 import numpy as np
 
-from ..kernels import Kernels
+from ..batching import tapering_slices
+from ..kernels import Backend
 from ..kernels.numba_backend import prompt_keys
 from ..priors import Prior
 from ..priors.inputs import probe_generator
 from ..priors.noise import ordinary_residual
 from ..prompts import Prompts
 from ..streams import Seed, generator, keys
-from ..threads import tapering_slices
 from .cut import Cut
 from .distribution import Distribution, Part
 from .estimate import Posterior
@@ -45,7 +45,7 @@ class AutoMethod:
         self.samplers.check(n)
 
     def __call__(
-        self, kernels: Kernels, prompts: Prompts, visit: Callable[[int, Distribution], None] | None = None
+        self, kernels: Backend, prompts: Prompts, visit: Callable[[int, Distribution], None] | None = None
     ) -> Posterior:
         """`visit` is shown each prompt's whole distribution; the last showing counts."""
         (count, n), queries, samplers = prompts.y.shape, prompts.x_query.shape[1], self.samplers
@@ -79,7 +79,7 @@ class AutoMethod:
             before = misfit.copy()
             jobs = []
             for cuts, rows in groups.items():
-                largest = kernels.job_values // samplers.values_per_prompt(cuts, n, queries)
+                largest = kernels.budget // samplers.values_per_prompt(cuts, n, queries)
                 # Much smaller jobs spend their time in Python, where threads cannot help.
                 fewest = 1 if samplers.go_singly else largest // 8
                 is_split = samplers.directed or visit or len(rows) > fewest
@@ -90,7 +90,7 @@ class AutoMethod:
             pending = np.flatnonzero(misfit > before)
         return result
 
-    def _batch(self, kernels: Kernels, prompts: Prompts, rows: np.ndarray) -> Batch:
+    def _batch(self, kernels: Backend, prompts: Prompts, rows: np.ndarray) -> Batch:
         x, y = prompts.x[rows], prompts.y[rows]
         points = np.empty((len(rows), len(self.probes) + prompts.x_query.shape[1], self.prior.dim))
         points[:, : len(self.probes)], points[:, len(self.probes) :] = self.probes, prompts.x_query[rows]

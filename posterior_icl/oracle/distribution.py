@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ..batching import slices
 from ..kernels.numba_backend import mixture_quantiles
 from ..priors.noise import Noise
-from ..threads import slices
 from .atoms import Atoms
 from .weights import Weights
 

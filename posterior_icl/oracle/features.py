@@ -6,8 +6,8 @@ from operator import mul
 
 import numpy as np
 
-from ..kernels import Array, Kernels
-from ..threads import slices
+from ..batching import slices
+from ..kernels import Array, Backend
 from ..wavelets import TensorBasis
 
 _MAX_FOLDED = 6000  # translates whose Gram matrix is worth holding
@@ -16,7 +16,7 @@ _MAX_FOLDED = 6000  # translates whose Gram matrix is worth holding
 class BasisValues:
     """Every level's functions on each axis, at points t [B, P, d]."""
 
-    def __init__(self, kernels: Kernels, basis: TensorBasis, depth: int, t: Array) -> None:
+    def __init__(self, kernels: Backend, basis: TensorBasis, depth: int, t: Array) -> None:
         self.kernels, self.basis, self.depth = kernels, basis, depth
         self._levels: list[Array] = []
         self.translates = kernels.translate_values(t, kernels.constant(basis.axis.table), depth)
@@ -88,7 +88,7 @@ def is_sparse(basis: TensorBasis, depth: int, terms: int, n: int) -> bool:
 
 
 def sums_of_products(
-    kernels: Kernels, basis: TensorBasis, depth: int, positions: np.ndarray, t: Array, y: Array
+    kernels: Backend, basis: TensorBasis, depth: int, positions: np.ndarray, t: Array, y: Array
 ) -> tuple[Array, Array]:
     """FᵀF [B, K, K] and Fᵀy [B, K, m], where F holds the functions at `positions` at the points t."""
     (prompts, n, targets), terms = y.shape, len(positions)
@@ -98,7 +98,7 @@ def sums_of_products(
         del folded
         return basis.analyse(half[:, :, :-targets].mT, depth, positions), half[:, :, -targets:]
     gram = moment = None
-    step = max(512, kernels.job_values // (prompts * values_per_point(basis, depth, terms)))
+    step = max(512, kernels.budget // (prompts * values_per_point(basis, depth, terms)))
     for part in slices(n, step) or [slice(0)]:
         features = BasisValues(kernels, basis, depth, t[:, part]).functions(depth, positions)
         products, sums = features.mT @ features, features.mT @ y[:, part]

@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from ..kernels import Array, Kernels
+from ..batching import slices
+from ..kernels import Array, Backend
 from ..priors import Barron
-from ..threads import slices
 from .cut import check_precision
 from .linear import LinearSampler
 from .regression import Regression
@@ -14,11 +14,11 @@ from .rounds import Batch
 
 
 class FiniteRegression(Regression):
-    def __init__(self, kernels: Kernels, prior: Barron, x: np.ndarray, y: np.ndarray) -> None:
+    def __init__(self, kernels: Backend, prior: Barron, x: np.ndarray, y: np.ndarray) -> None:
         self.kernels, self.prior, self.x, self.y = kernels, prior, x, kernels.put(y)
         self.values_per_point = terms = prior.size(0)
         self.ranges = kernels.put(np.repeat([[-1.0], [1.0]], terms, axis=1))
-        self._parts = slices(y.shape[1], max(512, kernels.job_values // (len(y) * terms)))
+        self._parts = slices(y.shape[1], max(512, kernels.budget // (len(y) * terms)))
         self.gram, self.moment = (kernels.put(np.zeros((len(y), *(terms,) * axes))) for axes in (2, 1))
         for part in self._parts:
             features = kernels.put(prior.features(x[:, part]) / prior.noise)

@@ -4,10 +4,10 @@ import math
 
 import numpy as np
 
+from ..batching import slices
 from ..kernels.counter import derive
 from ..priors import Prior, WaveletPrior
 from ..priors.noise import ordinary_residual
-from ..threads import slices
 from .atoms import Atoms
 from .cut import Cut
 from .directions.clouds import annealed_picks
@@ -91,9 +91,7 @@ class IndexSampler:
             parts = [each.renumbered(rows) for each in found if each is not None]
             blunt = rows[[each is None for each in found]]
         # Later efforts have larger clouds, so fewer prompts go together.
-        for some in (
-            blunt[part] for part in slices(len(blunt), self.kernels.job_values >> (13 + 2 * effort))
-        ):
+        for some in (blunt[part] for part in slices(len(blunt), self.kernels.budget >> (13 + 2 * effort))):
             prompts = self.x[some], self.y[some]
             picks, source_ess[some] = annealed_picks(*model, prompts, keys[some], effort, each_replicate)
             parts.append(picks.renumbered(some))
@@ -105,7 +103,7 @@ class IndexSampler:
         for index, cut in enumerate(self.cuts):
             own, points = order[picks.component[order] == index], min(self.points.shape[1], 256)
             size = values_per_frame(cut, self.n, points, _coefficient_draws(cut, effort))
-            chunks += [own[part] for part in slices(len(own), 2 * self.kernels.job_values // size)]
+            chunks += [own[part] for part in slices(len(own), 2 * self.kernels.budget // size)]
         return chunks
 
     def _draw(self, picks: Picks, effort: int) -> FrameDraws:

@@ -4,9 +4,9 @@ import math
 
 import numpy as np
 
+from ..batching import slices
 from ..kernels import Array
 from ..kernels.counter import derive
-from ..threads import slices
 from .atoms import Atoms
 from .estimate import REPLICATES
 from .proposal import Proposal
@@ -52,9 +52,7 @@ class LinearSampler:
         particles = self.draws(effort) // REPLICATES
         log_likelihood, squares = map(get, self.proposal.log_likelihood(put(rows)))
         self.squared_residual[rows, 0] = squares
-        for part in slices(
-            len(rows), self.kernels.job_values // (2 * self.draws(effort) * self.means.shape[1])
-        ):
+        for part in slices(len(rows), self.kernels.budget // (2 * self.draws(effort) * self.means.shape[1])):
             here, (offsets, log_weights) = put(rows[part]), self._sweep(rows[part], effort)
             in_run = Weights.from_log(log_weights)
             overall = Weights.from_log(log_weights.reshape(len(here), -1))

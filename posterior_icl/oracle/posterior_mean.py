@@ -8,14 +8,15 @@ from typing import Any
 
 import numpy as np
 
+from ..batching import slices
 from ..checks import one_of, positive, whole
 from ..errors import LimitError
-from ..kernels import select_kernels
+from ..kernels import select_backend
 from ..priors import Functions, Prior
 from ..priors.base import check_size
 from ..prompts import Prompts, as_finite, first_position, read_prompts
 from ..streams import Seed, generator
-from ..threads import extremes, slices
+from ..threads import extremes
 from .auto import AutoMethod
 from .distribution import Distribution
 from .estimate import Posterior
@@ -55,7 +56,7 @@ class PosteriorMean(OnePromptRegressor):
         self.prior, self.method, self.tolerance, self.draws = prior, method, tolerance, draws
         self.backend, self.device, self.seed = backend, device, seed
         self._method()
-        select_kernels(backend, device)
+        select_backend(backend, device)
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_built"}
@@ -126,7 +127,7 @@ class PosteriorMean(OnePromptRegressor):
         self._method().check(whole("n", n))
 
     def _solve(self, prompts: Prompts) -> Posterior:
-        return self._method()(select_kernels(self.backend, self.device), prompts)
+        return self._method()(select_backend(self.backend, self.device), prompts)
 
     def _fill(
         self,
@@ -144,7 +145,7 @@ class PosteriorMean(OnePromptRegressor):
             result[row] = read(row, distribution)
 
         method = replace(method, tolerance=max(tolerance, MIN_TOLERANCE))
-        return method(select_kernels(self.backend, self.device), prompts, visit)
+        return method(select_backend(self.backend, self.device), prompts, visit)
 
     def _method(self) -> AutoMethod | PriorMethod:
         """For the settings, which callers may have changed since the last call."""

@@ -9,14 +9,14 @@ from typing import Any
 
 import numpy as np
 
+from ..batching import slices
 from ..errors import CollapseWarning
-from ..kernels import Kernels
+from ..kernels import Backend
 from ..kernels.sums import weighted_sums
 from ..priors import Besov, FeaturePrior, Functions, GaussianProcess, LatentPrior, Prior
 from ..priors.latent import CALL_VALUES
 from ..prompts import Prompts
 from ..streams import Seed, generator
-from ..threads import slices
 from .estimate import REPLICATES, Posterior, Replicates
 from .weights import Weights
 
@@ -49,7 +49,7 @@ class PriorMethod:
             return [group.depth for group in self.draws.groups]
         return [component.depth_for(n, _SHARE) for component in self.prior.components]
 
-    def __call__(self, kernels: Kernels, prompts: Prompts) -> Posterior:
+    def __call__(self, kernels: Backend, prompts: Prompts) -> Posterior:
         (count, n), queries, components = prompts.y.shape, prompts.x_query.shape[1], self.prior.components
         result = Posterior.empty(count, queries, len(components))
         values = len(components) * (REPLICATES * queries + 12 * self.prior.dim * (n + queries) + 1)
@@ -70,7 +70,7 @@ class PriorMethod:
         # The draws say nothing about their own error, so all that is known is the range of g.
         return replace(result, mc_error=np.where(collapsed[:, None], self.prior.bound, result.mc_error))
 
-    def _posterior(self, kernels: Kernels, x: np.ndarray, y: np.ndarray, x_query: np.ndarray) -> Posterior:
+    def _posterior(self, kernels: Backend, x: np.ndarray, y: np.ndarray, x_query: np.ndarray) -> Posterior:
         put, components, (count, n) = kernels.put, self.prior.components, y.shape
         # The most extreme responses rule out the most functions, so they come first.
         order = np.arange(count)[:, None], np.argsort(-np.abs(n * y - y.sum(axis=1, keepdims=True)))
@@ -135,7 +135,7 @@ class PriorMethod:
             yield from ((index, draws) for index, draws in enumerate(functions.groups) if len(draws))
 
 
-def _locate(kernels: Kernels, component: Any, depth: int, *points: np.ndarray) -> list[Any] | None:
+def _locate(kernels: Backend, component: Any, depth: int, *points: np.ndarray) -> list[Any] | None:
     if isinstance(component, FeaturePrior):
         return [kernels.as_located(kernels.put(component.features(at))) for at in points]
     if not isinstance(component, Besov):
@@ -147,7 +147,7 @@ def _locate(kernels: Kernels, component: Any, depth: int, *points: np.ndarray) -
 def _weigh_latents(
     prior: LatentPrior, z: np.ndarray, prompts: tuple[np.ndarray, ...], best: np.ndarray
 ) -> np.ndarray:
-    """`Kernels.weigh` through the user's function, which takes the points of several prompts as one list."""
+    """`Backend.weigh` through the user's function, which takes the points of several prompts as one list."""
     (x, y, x_query), sums, step = prompts, [], max(CALL_VALUES // len(z), 1)
 
     def values(points: np.ndarray) -> np.ndarray:
@@ -165,7 +165,7 @@ def _weigh_latents(
 
 
 def _merge(sums: np.ndarray, new: np.ndarray) -> None:
-    """Add the sums of `Kernels.weigh`, whose reference is never below the old one."""
+    """Add the sums of `Backend.weigh`, whose reference is never below the old one."""
     shrink = np.exp(np.minimum(sums[:, 0] - new[:, 0], 0))
     sums[:, 2] *= shrink
     sums[:, 1:] = sums[:, 1:] * shrink[:, None] + new[:, 1:]

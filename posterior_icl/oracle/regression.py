@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ..kernels import Array, Kernels
+from ..kernels import Array, Backend
 from ..kernels.numba_backend import series_values
 from ..priors.gaussian_process import covariance_root
 from .cut import Cut
@@ -24,7 +24,7 @@ class Regression(ABC):
     moment: Array  # [B, K]
     log_scale: Array  # [B]
     ranges: Array  # [2, K], the ends of each coefficient's range
-    kernels: Kernels
+    kernels: Backend
     values_per_point: int  # that `predictive` holds
 
     @abstractmethod
@@ -43,7 +43,7 @@ class Regression(ABC):
 class SeriesRegression(Regression):
     energy: Array  # [B], the squared residual at c = 0
 
-    def __init__(self, kernels: Kernels, cut: Cut, t: Array, y: Array) -> None:
+    def __init__(self, kernels: Backend, cut: Cut, t: Array, y: Array) -> None:
         self.kernels, self.cut, self.t, self.y = kernels, cut, t, y
         self.amplitudes, self.ranges = kernels.constant(cut.amplitudes), kernels.constant(cut.ranges)
         self.values_per_point = values_per_query(cut, y.shape[1])
@@ -69,7 +69,7 @@ class SeriesRegression(Regression):
 
 
 class WhiteTail(SeriesRegression):
-    def __init__(self, kernels: Kernels, cut: Cut, t: Array, y: Array, gram: Array, moment: Array) -> None:
+    def __init__(self, kernels: Backend, cut: Cut, t: Array, y: Array, gram: Array, moment: Array) -> None:
         super().__init__(kernels, cut, t, y)
         self.variance = cut.noise**2 + cut.tail_variance
         self.gram = gram * (self.amplitudes[:, None] * self.amplitudes / self.variance)
@@ -108,7 +108,7 @@ class WhiteTail(SeriesRegression):
 
 
 class GaussianTail(SeriesRegression):
-    def __init__(self, kernels: Kernels, cut: Cut, t: Array, y: Array) -> None:
+    def __init__(self, kernels: Backend, cut: Cut, t: Array, y: Array) -> None:
         super().__init__(kernels, cut, t, y)
         xp, examples = kernels.xp, self._at(t)
         factor = kernels.cholesky(
@@ -164,7 +164,7 @@ def _same_point(left: Array, right: Array) -> Array:
     return (left * right).sum(-1)[..., None]
 
 
-def regressions(kernels: Kernels, cuts: list[Cut], t: Array, y: Array) -> list[SeriesRegression]:
+def regressions(kernels: Backend, cuts: list[Cut], t: Array, y: Array) -> list[SeriesRegression]:
     """One for each cut. Those with white tails on one basis share a single pass over the examples."""
     built: dict[Cut, SeriesRegression] = {}
     sharing = defaultdict(list)

@@ -8,10 +8,10 @@ from typing import Protocol
 
 import numpy as np
 
+from ..batching import slices
 from ..errors import ConvergenceError
-from ..kernels import Kernels
+from ..kernels import Backend
 from ..kernels.numba_backend.replicates import unseen_weight
-from ..threads import slices
 from .atoms import Atoms
 from .estimate import Posterior, Replicates
 
@@ -25,7 +25,7 @@ _FEW_POINTS = 128  # up to here, the queries are answered in every round along w
 class Batch:
     """The prompts that a sampler is built for."""
 
-    kernels: Kernels
+    kernels: Backend
     x: np.ndarray  # [B, n, d]
     y: np.ndarray  # [B, n]
     points: np.ndarray  # [B, P, d], where g is wanted: the `PROBES` unless all is exact, then the queries
@@ -153,7 +153,7 @@ class Rounds:
         per_point = len(rows) * max(
             components * self.runs, *(each.values_per_point for each in self.samplers)
         )
-        for part in slices(len(points), max(64, self.batch.kernels.job_values // per_point)):
+        for part in slices(len(points), max(64, self.batch.kernels.budget // per_point)):
             means = np.zeros((len(rows), components, self.runs, part.stop - part.start))
             within, among_all = np.zeros_like(means[:, :, 0]), slice(points[part].start, points[part].stop)
             for sampler, own, wanted in zip(self.samplers, self.members, self.included[:, rows], strict=True):

@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from ..batching import slices
 from ..checks import whole
 from ..errors import LimitError
 from ..streams import Seed, generator, keys
-from ..threads import map_threads, slices
+from ..threads import map_threads
 from .functions import Functions
 
 MAX_VALUES = 2**31  # float64 values that one call may return

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from ..batching import slices
 from ..checks import one_of, positive, whole
 from ..errors import LimitError
 from ..kernels.counter import derive
 from ..kernels.numba_backend import normals
-from ..threads import slices
 from ..wavelets import BASES, tensor_basis, vanishing_moments
 from .component import Component
 from .functions import Draws

@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
+from ..batching import slices
 from ..checks import one_of, positive, whole
 from ..errors import LimitError
 from ..kernels.numba_backend import normals
 from ..prompts import as_finite
-from ..threads import slices
 from .component import PROBE_DRAWS, Component
 from .inputs import Recorded, fingerprint, probe_generator
 from .noise import NOISE_FAMILIES, Noise

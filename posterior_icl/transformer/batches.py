@@ -12,12 +12,12 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.utils.data import Dataset
 
+from posterior_icl.batching import slices
 from posterior_icl.digests import content_digest
 from posterior_icl.errors import LimitError
 from posterior_icl.oracle import PosteriorMean
 from posterior_icl.priors import Prior
 from posterior_icl.streams import generator
-from posterior_icl.threads import slices
 from posterior_icl.transformer.curriculum import Curriculum
 from posterior_icl.transformer.recipe import Recipe
 

@@ -11,9 +11,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from posterior_icl.batching import slices
 from posterior_icl.priors import Prior
 from posterior_icl.prompts import read_prompts
-from posterior_icl.threads import slices
 from posterior_icl.transformer.checkpoints import Checkpoint
 from posterior_icl.transformer.networks import Network
 from posterior_icl.transformer.processes import available_device

@@ -11,8 +11,8 @@ from pathlib import Path
 import torch
 from tqdm.auto import tqdm
 
-import posterior_icl
 from posterior_icl.checks import whole
+from posterior_icl.oracle import PosteriorMean
 from posterior_icl.priors import Prior
 from posterior_icl.progress import progress_bar
 from posterior_icl.transformer.checkpoints import Checkpoint
@@ -69,7 +69,7 @@ def train(
             trainer = Trainer(prior, checkpoint, processes, compile, workers)
             reporter = None
             if processes.is_leader:
-                reference = posterior_icl.PosteriorMean(prior) if oracle else None
+                reference = PosteriorMean(prior) if oracle else None
                 validation = Validation(prior, recipe.lengths, validation_prompts, reference)
                 bar = progress_bar(progress, desc="training", total=recipe.steps, initial=trainer.step)
                 reporter = _Reporter(folder, validation, stack.enter_context(bar), checkpoint)

@@ -6,14 +6,14 @@ from hypothesis import strategies as st
 from scipy import integrate, special, stats
 
 from posterior_icl import ConvergenceError
-from posterior_icl.kernels import elementwise, select_kernels
+from posterior_icl.kernels import elementwise, select_backend
 from posterior_icl.kernels.lanes import WIDTH, load, spread, store
 from posterior_icl.kernels.truncated import draw_truncated
 from posterior_icl.oracle.estimate import Replicates
 from posterior_icl.oracle.weights import Weights
 from posterior_icl.wavelets.daubechies import scaling_table
 
-NUMBA, TORCH = (select_kernels(backend, "cpu") for backend in ("numba", "torch"))
+NUMBA, TORCH = (select_backend(backend, "cpu") for backend in ("numba", "torch"))
 both = pytest.mark.parametrize("kernels", [NUMBA, TORCH], ids=["numba", "torch"])
 
 

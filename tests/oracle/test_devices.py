@@ -104,7 +104,7 @@ def test_every_tensor_is_on_the_device(case):
     "case", ["besov", "single-index", "barron", "linear", "sparse", "pool", "gaussian-process"]
 )
 def test_calls_and_waits_do_not_grow_with_the_prompts(case, monkeypatch):
-    monkeypatch.setattr(torch_backend, "_job_values", lambda device: 2**28)  # as on a large GPU
+    monkeypatch.setattr(torch_backend, "_budget", lambda device: 2**28)  # as on a large GPU
     (prior, n), counts = CASES[case], []
     prompt, oracle = prompts(prior.sample(1, n, 3)), PosteriorMean(prior, tolerance=0.3, backend="torch")
     for copies in (1, 24):

@@ -11,7 +11,7 @@ from scipy import stats
 from support import assert_agrees, assert_calibrated, engines, prompts, rms
 
 from posterior_icl import Mixture, MultiIndex, PosteriorMean
-from posterior_icl.kernels import select_kernels
+from posterior_icl.kernels import select_backend
 from posterior_icl.oracle import index
 from posterior_icl.oracle.directions.annealing import Search
 from posterior_icl.oracle.directions.chart import Chart
@@ -20,7 +20,7 @@ from posterior_icl.oracle.estimate import Pooled
 from posterior_icl.oracle.weights import Weights
 from posterior_icl.priors.besov import orthonormalise
 
-HOST = select_kernels("numba", "cpu")
+HOST = select_backend("numba", "cpu")
 slow = pytest.mark.slow
 
 

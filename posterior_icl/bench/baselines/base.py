@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from ...batching import slices
 from ...prompts import read_prompts
-from ...threads import map_threads, slices
+from ...threads import map_threads
 
 _BATCH_FLOATS = 2**19
 _FEWEST_EXAMPLES = 4  # below this nothing can be cross-validated, so the mean is the answer

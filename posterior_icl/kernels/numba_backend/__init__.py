@@ -17,6 +17,7 @@ from .weighing import as_located, locate, weigh
 
 __all__ = [
     "as_located",
+    "budget",
     "cholesky",
     "constant",
     "correlations",
@@ -27,7 +28,6 @@ __all__ = [
     "gram",
     "invert_upper",
     "job_count",
-    "job_values",
     "locate",
     "map_jobs",
     "match_sites",
@@ -50,8 +50,8 @@ __all__ = [
 
 xp = np
 put = constant = get = np.asarray
-job_values = 2**21
+budget = 2**21
 
 # Once it has freed a block this large, glibc's allocator keeps a job's arrays for the next job. Otherwise
 # it returns them to the system, and a fifth of the time goes on faulting them in again.
-np.empty(2 * job_values - 2**16)
+np.empty(2 * budget - 2**16)

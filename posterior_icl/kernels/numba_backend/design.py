@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from ...threads import map_threads, slices
+from ...batching import slices
+from ...threads import map_threads
 from ..compiling import inlined, kernel
 from ..lanes import WIDTH, store_first
 from .lapack import add_products

@@ -1,4 +1,4 @@
-"""The kernels on torch tensors, on any device with float64. `Kernels` documents each."""
+"""The kernels on torch tensors, on any device with float64. `Backend` documents each."""
 
 from collections.abc import Callable, Sequence
 from functools import cache
@@ -10,8 +10,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from ...blas import serial_blas
-from ...threads import slices
+from ...batching import slices
+from ...threads import serial_blas
 from ..counter import UNIT, derive, grid_point
 from ..stationary import correlation
 from ..sums import NEGLIGIBLE, weighted_sums
@@ -21,7 +21,7 @@ from . import chains
 _ARRAYS_A_JOB = 48  # room for this many arrays of a job's largest size
 
 
-class TorchKernels:
+class TorchBackend:
     xp: Any = array_api_compat.torch
 
     def __init__(self, device: str, fused: bool = False) -> None:
@@ -30,7 +30,7 @@ class TorchKernels:
             self.device = torch.empty(0, dtype=torch.float64, device=device).device
         except (RuntimeError, AssertionError, TypeError) as error:
             raise ValueError(f"device {device!r} is not available, or has no float64: {error}") from error
-        self.job_values = _job_values(self.device)
+        self.budget = _budget(self.device)
         self._fuse: Callable[[Any], Any] = _compiled if fused else lambda function: function
         self._constants: dict[int, tuple[np.ndarray, Tensor]] = {}
 
@@ -65,7 +65,7 @@ class TorchKernels:
     def gram(self, t: Tensor, y: Tensor, table: Tensor, level: int, period: int) -> Tensor:
         prompts, n, dim = t.shape
         out = t.new_zeros(prompts, period**dim + y.shape[2], period**dim + y.shape[2])
-        for part in slices(n, self.job_values // (prompts * (period + table.shape[1]) ** dim)):
+        for part in slices(n, self.budget // (prompts * (period + table.shape[1]) ** dim)):
             places, values = chains.taps(t[:, part], table, level)
             folded = t.new_zeros(*places.shape[:-1], period).scatter_add_(-1, places % period, values)
             rows = torch.cat([chains.tensor_product(folded), y[:, part]], dim=-1)
@@ -129,7 +129,7 @@ class TorchKernels:
     def pool_moments(self, pool: Tensor, factors: Tensor) -> tuple[Tensor, Tensor]:
         prompts, dim = len(factors), pool.shape[1]
         reference, sums = pool.new_full((prompts,), -torch.inf), pool.new_zeros(prompts, (dim + 1) ** 2)
-        for part in slices(len(pool), self.job_values // ((prompts + dim) * (dim + 1))):
+        for part in slices(len(pool), self.budget // ((prompts + dim) * (dim + 1))):
             tasks = pad(pool[part], (0, 1), value=-1.0)
             log_weights = (factors @ tasks.T).square_().sum(1).mul_(-0.5)
             best = torch.maximum(reference, log_weights.amax(1))
@@ -151,7 +151,7 @@ class TorchKernels:
     ) -> Tensor:
         per_point = len(y) * sum(coefficients.shape)
         errors = y.new_zeros(len(y), len(coefficients))
-        for part in slices(y.shape[1], self.job_values // per_point):
+        for part in slices(y.shape[1], self.budget // per_point):
             errors += self._fuse(chains.squared_errors)(
                 chains.tensor_product(examples[:, part]) @ coefficients.T, y[:, part]
             )
@@ -160,7 +160,7 @@ class TorchKernels:
         alive = ~(log_likelihoods < floor).all(0)
         alive[0] = True  # the sums need a term, however small
         survivors = coefficients[alive].T
-        parts = slices(queries.shape[1], self.job_values // (len(y) * sum(survivors.shape)))
+        parts = slices(queries.shape[1], self.budget // (len(y) * sum(survivors.shape)))
         values = (chains.tensor_product(queries[:, part]) @ survivors for part in parts)
         return weighted_sums(log_likelihoods[:, alive], values, best)
 
@@ -168,7 +168,7 @@ class TorchKernels:
         self, functions: Any, x: Tensor, y: Tensor, x_query: Tensor, noise: float, best: Tensor
     ) -> Tensor:
         _, directions, table, _ = functions
-        room = self.job_values // table.shape[1] ** directions.shape[2]
+        room = self.budget // table.shape[1] ** directions.shape[2]
         parts = slices(len(y), room // (2 * len(directions)))
         return torch.cat(
             [self._weigh_pairs(functions, x[it], y[it], x_query[it], noise, best[it]) for it in parts]
@@ -179,7 +179,7 @@ class TorchKernels:
     ) -> Tensor:
         """Each pair of a prompt and a draw is dropped once the examples so far show it to be hopeless."""
         coefficients, directions, table, level = functions
-        room, rate = self.job_values // table.shape[1] ** directions.shape[2], 0.5 / noise**2
+        room, rate = self.budget // table.shape[1] ** directions.shape[2], 0.5 / noise**2
         pairs = torch.arange(len(y) * len(directions), device=y.device)
         prompt, draw, misfit = pairs // len(directions), pairs % len(directions), y.new_zeros(len(pairs))
 
@@ -214,7 +214,7 @@ class TorchKernels:
     ) -> Tensor:
         (prompts, _, _, count), size, out = frames.shape, priors.shape[1], []
         table = table[..., : size - 1].contiguous()
-        for part in slices(count, self.job_values // (prompts * size * max(y.shape[1], size * len(priors)))):
+        for part in slices(count, self.budget // (prompts * size * max(y.shape[1], size * len(priors)))):
             features = self._fuse(chains.link_features)(frames[..., part].contiguous(), x, y, table)
             matrices = (features.mT @ features)[:, None] * precisions[:, None, None, None] + priors[:, None]
             matrices[..., -1, -1] += 1  # keeps the last pivot positive when the fit is exact
@@ -228,7 +228,7 @@ def _compiled(function: Callable[..., Any]) -> Callable[..., Any]:
     return torch.compile(function, dynamic=True)
 
 
-def _job_values(device: torch.device) -> int:
+def _budget(device: torch.device) -> int:
     if device.type != "cuda":
         return 2**21
     idle = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)

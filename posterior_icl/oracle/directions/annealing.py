@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ...kernels import Array, Kernels
+from ...kernels import Array, Backend
 from ...kernels.counter import derive
 from ...priors import WaveletPrior
 from ..weights import Weights
@@ -35,7 +35,7 @@ class Search:
 
     def __init__(
         self,
-        kernels: Kernels,
+        kernels: Backend,
         priors: tuple[WaveletPrior, ...],
         weights: np.ndarray,
         x: Array,

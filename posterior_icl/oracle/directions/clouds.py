@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from ...kernels import Kernels
+from ...kernels import Backend
 from ...kernels.counter import derive
 from ...kernels.numba_backend import uniforms
 from ...priors import WaveletPrior
@@ -30,7 +30,7 @@ def by_index_dim(priors: tuple[WaveletPrior, ...]) -> list[list[int]]:
 
 
 def annealed_picks(
-    kernels: Kernels,
+    kernels: Backend,
     priors: tuple[WaveletPrior, ...],
     weights: np.ndarray,
     prompts: tuple[np.ndarray, np.ndarray],

@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 
-from ...kernels import Array, Kernels
+from ...kernels import Array, Backend
 from ...kernels.counter import derive
 from ..weights import Weights
 
@@ -35,7 +35,7 @@ def pick(xp: Array, values: Array, positions: Array) -> Array:
     return values.reshape(-1)[flat].reshape(*values.shape[:-1], positions.shape[1])
 
 
-def rotate_locally(kernels: Kernels, frames: Array, cloud: Array, scale: Array, keys: Array) -> Array:
+def rotate_locally(kernels: Backend, frames: Array, cloud: Array, scale: Array, keys: Array) -> Array:
     """A symmetric random-walk proposal, shaped like the cloud.
 
     It turns each frame by a fraction of the rotation between two columns picked from the cloud. The
@@ -68,12 +68,12 @@ class FrameMixture:
     the same density.
     """
 
-    kernels: Kernels
+    kernels: Backend
     shares: Array  # [B, J]
     roots: Array  # [B, J, d, d], upper Cholesky factors of the covariances
 
     @classmethod
-    def uniform(cls, kernels: Kernels, like: Array, dim: int) -> "FrameMixture":
+    def uniform(cls, kernels: Backend, like: Array, dim: int) -> "FrameMixture":
         xp = kernels.xp
         shares = xp.ones((len(like), 1), dtype=xp.float64, device=like.device)
         return cls(
@@ -81,7 +81,7 @@ class FrameMixture:
         )
 
     @classmethod
-    def fit(cls, kernels: Kernels, cloud: Array) -> "FrameMixture":
+    def fit(cls, kernels: Backend, cloud: Array) -> "FrameMixture":
         """Split an equally weighted cloud among far-apart centres, so that a small mode gets its own."""
         xp, (prompts, index_dim, dim, count) = kernels.xp, cloud.shape
         outer = xp.reshape((cloud[:, :, :, None] * cloud[:, :, None]).sum(1), (prompts, dim * dim, count))

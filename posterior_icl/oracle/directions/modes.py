@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ...kernels import select_kernels
+from ...batching import slices
+from ...kernels import select_backend
 from ...priors import WaveletPrior
 from ...priors.functions import Draws, project
-from ...threads import slices
 from ..cut import resolved_cut
 from ..features import sums_of_products
 from ..proposal import Proposal
@@ -17,7 +17,7 @@ from ..regression import WhiteTail
 from .chart import Chart, with_swapped_columns
 from .frames import log_volume
 
-_HOST = select_kernels("numba", "cpu")  # modes only shape a proposal, and their matrices are few
+_HOST = select_backend("numba", "cpu")  # modes only shape a proposal, and their matrices are few
 _GROWTH = 4
 _HOPELESS = 30.0  # in log evidence behind the best; on part of the data the truth trails so with odds e^-30
 _LONGEST_STEP = 0.25
@@ -112,7 +112,7 @@ def _step(prior: WaveletPrior, modes: Modes, x: np.ndarray, y: np.ndarray) -> Mo
     """Fit the link, and move each frame along the Jacobian of the link fitted before."""
     cut, index_dim = resolved_cut(prior, len(y)), prior.index_dim
     size = len(cut.drawn) ** 2 + len(y) * prior.dim * index_dim
-    parts = slices(len(modes), 8 * _HOST.job_values // size)
+    parts = slices(len(modes), 8 * _HOST.budget // size)
     basis, moved = cut.series.basis, []
     for part in (modes[np.arange(part.start, part.stop)] for part in parts):
         chart, t = Chart(part.frames), project(x, part.frames)

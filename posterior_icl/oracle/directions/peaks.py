@@ -5,7 +5,7 @@ import math
 import numpy as np
 from scipy.special import gammaln
 
-from ...kernels import Kernels
+from ...kernels import Backend
 from ...kernels.counter import derive
 from ...kernels.numba_backend import example_order, normals, uniforms
 from ...priors import WaveletPrior
@@ -29,7 +29,7 @@ def pilot_length(priors: tuple[WaveletPrior, ...], effort: int) -> int:
 
 
 def peak_picks(
-    kernels: Kernels,
+    kernels: Backend,
     priors: tuple[WaveletPrior, ...],
     weights: np.ndarray,
     cuts: tuple[Cut, ...],
@@ -57,7 +57,7 @@ def peak_picks(
 
 
 def _confirmed_modes(
-    kernels: Kernels,
+    kernels: Backend,
     priors: tuple[WaveletPrior, ...],
     weights: np.ndarray,
     prompts: tuple[np.ndarray, np.ndarray],
@@ -89,7 +89,7 @@ def _agree(searches: list[dict[int, Modes]], weights: np.ndarray) -> bool:
 
 
 def _pilot(
-    kernels: Kernels,
+    kernels: Backend,
     priors: tuple[WaveletPrior, ...],
     weights: np.ndarray,
     x: np.ndarray,
@@ -111,7 +111,7 @@ def _pilot(
 
 
 def _log_masses(
-    kernels: Kernels, cut: Cut, modes: Modes, x: np.ndarray, y: np.ndarray, key: np.ndarray
+    kernels: Backend, cut: Cut, modes: Modes, x: np.ndarray, y: np.ndarray, key: np.ndarray
 ) -> np.ndarray:
     """Laplace's approximation under the true prior, which may rule out what its Gaussian stand-in allows."""
     draws = (

@@ -5,10 +5,10 @@ from dataclasses import dataclass, fields, replace
 
 import numpy as np
 
-from ...kernels import Array, Kernels
+from ...batching import slices
+from ...kernels import Array, Backend
 from ...priors.besov import MAX_INDEX_DIM
 from ...priors.functions import project
-from ...threads import slices
 from ..atoms import Atoms
 from ..cut import Cut
 from ..proposal import Proposal
@@ -74,7 +74,7 @@ class FrameDraws:
         )
         get, shares = kernels.get, weights.normalised[..., None]
         mean, variance = np.empty((2, *points.shape[:2]))
-        step = kernels.job_values // (len(points) * (regression.values_per_point + shares.shape[1]))
+        step = kernels.budget // (len(points) * (regression.values_per_point + shares.shape[1]))
         for part in slices(points.shape[1], max(step, 256)):
             values, rest = regression.values(
                 kernels.put(project(points[:, part], self.frames)), self.coefficients
@@ -116,7 +116,7 @@ class FrameDraws:
 
 
 def draw_given_frames(
-    kernels: Kernels,
+    kernels: Backend,
     cut: Cut,
     frames: np.ndarray,
     prompts: tuple[np.ndarray, np.ndarray],

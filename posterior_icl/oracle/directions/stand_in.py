@@ -10,7 +10,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from ...kernels import Array, Kernels, select_kernels
+from ...kernels import Array, Backend, select_backend
 from ...priors import WaveletPrior
 from ..features import BasisValues
 
@@ -55,7 +55,7 @@ def _on_grid(prior: WaveletPrior, grid: np.ndarray) -> tuple[np.ndarray, np.ndar
     series = prior.series
     depth = max(series.basis.least_depth, 8 // prior.index_dim)
     drawn, tail = series.leading_terms(depth)
-    functions = BasisValues(select_kernels("numba", "cpu"), series.basis, depth, grid[None]).functions(
+    functions = BasisValues(select_backend("numba", "cpu"), series.basis, depth, grid[None]).functions(
         depth, drawn
     )[0]
     low, high = (series.ranges(depth) * series.amplitudes(depth))[:, drawn]
@@ -71,7 +71,7 @@ class StandIn:
     precisions: np.ndarray  # [C]
     constants: np.ndarray  # [C, 1]
 
-    def log_evidence(self, kernels: Kernels, frames: Array, x: Array, y: Array) -> Array:
+    def log_evidence(self, kernels: Backend, frames: Array, x: Array, y: Array) -> Array:
         """[B, C, N]."""
         table, priors, precisions, constants = map(kernels.constant, vars(self).values())
         return kernels.direction_evidence(frames, x, y, table, priors, precisions) + constants

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from ...kernels import Array, Kernels
+from ...kernels import Array, Backend
 from ..cut import check_precision
 from ..rounds import Batch
 
@@ -50,7 +50,7 @@ class WeightPosterior(ExactPosterior):
         return get(self.mean[here][:, None] @ x.mT)[:, None], get(variance)[:, None]
 
 
-def triangles(kernels: Kernels, x: np.ndarray, y: np.ndarray, noise: float) -> Array:
+def triangles(kernels: Backend, x: np.ndarray, y: np.ndarray, noise: float) -> Array:
     """Upper R [B, d + 1, d + 1] such that ‖R (w, -1)‖ is the residual of w, in units of the noise.
 
     Unlike the sums of products, it gives a small residual without cancellation.

@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
+from ...batching import slices
 from ...priors import TaskPool
-from ...threads import slices
 from ..atoms import Atoms
 from ..rounds import Batch
 from ..weights import Weights

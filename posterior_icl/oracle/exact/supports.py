@@ -6,10 +6,10 @@ from functools import lru_cache
 
 import numpy as np
 
+from ...batching import slices
 from ...errors import LimitError
-from ...kernels import Array, Kernels
+from ...kernels import Array, Backend
 from ...priors import Linear, SparseLinear
-from ...threads import slices
 from ..atoms import Atoms
 from ..regression import EXPANDED_UP_TO
 from ..rounds import Batch
@@ -56,7 +56,7 @@ class SupportPosterior(WeightPosterior):
         supports = math.comb(prior.dim, prior.nonzeros)
         return 6 * supports * prior.nonzeros**2 + (prior.dim + 1) * (min(n, 1024) + prior.dim + points)
 
-    def _fit(self, kernels: Kernels, factors: Array) -> tuple[Array, Array, Array]:
+    def _fit(self, kernels: Backend, factors: Array) -> tuple[Array, Array, Array]:
         """Each support's log weight [B, S], mean [B, S, s] and factor of the precision [B S, s, s]."""
         xp, size, supports = kernels.xp, self.prior.nonzeros, kernels.constant(self.supports)
         products, shape = factors.mT @ factors, (len(factors), *self.supports.shape)
@@ -71,7 +71,7 @@ class SupportPosterior(WeightPosterior):
         means = kernels.solve(factor, moment).reshape(shape)
         energy = products[:, -1, -1]
         squares = energy[:, None] - xp.einsum("bsi,bsi->bs", means, moment.reshape(shape))
-        for rows in slices(len(factors), 1 + kernels.job_values // (factors.shape[1] * self.supports.size)):
+        for rows in slices(len(factors), 1 + kernels.budget // (factors.shape[1] * self.supports.size)):
             if (delicate := energy[rows, None] > EXPANDED_UP_TO).any():
                 fitted = (means[rows, :, None] @ factors[rows].mT[:, supports])[:, :, 0]
                 exact = ((fitted - factors[rows, None, :, -1]) ** 2).sum(-1)

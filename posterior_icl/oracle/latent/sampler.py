@@ -4,11 +4,12 @@ import math
 
 import numpy as np
 
+from ...batching import slices
 from ...errors import LimitError
 from ...kernels.numba_backend import example_order
 from ...priors import LatentPrior
 from ...priors.latent import CALL_VALUES
-from ...threads import map_threads, slices
+from ...threads import map_threads
 from ..atoms import Atoms
 from ..estimate import REPLICATES
 from ..rounds import PROBES, Batch

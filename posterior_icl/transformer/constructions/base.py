@@ -8,10 +8,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from posterior_icl.batching import slices
 from posterior_icl.errors import LimitError
 from posterior_icl.priors import Prior
 from posterior_icl.prompts import read_prompts
-from posterior_icl.threads import slices
 
 MAX_WEIGHTS = 2**27  # in one matrix: a gibibyte
 _VALUES_A_PASS = 2**22

@@ -1,0 +1,72 @@
+"""Splitting work into batches that fit in memory, so that the mathematics elsewhere need not.
+
+A *budget* is the number of float64 values that the arrays of one batch should hold.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from array_api_compat import array_namespace
+
+CPU_BUDGET = 2**21  # 16 MB, which a processor's last cache holds, and enough work to hide Python's overhead
+
+# Smaller batches than these would turn products of matrices into products of vectors.
+_FEWEST_POINTS = 64
+_FEWEST_EXAMPLES = 512
+
+
+def slices(count: int, largest: int) -> list[slice]:
+    """Split `range(count)` into near-equal runs of at most `largest` (and at least one) items."""
+    parts = -(-count // max(largest, 1))
+    return [slice(count * part // parts, count * (part + 1) // parts) for part in range(parts)]
+
+
+def tapering_slices(count: int, largest: int, workers: int, fewest: int) -> list[slice]:
+    """Split like `slices`, into runs that are ever shorter so that the workers finish together.
+
+    They stay above `fewest` items, unless that would leave a worker with none.
+    """
+    if workers == 1:
+        return slices(count, largest)
+    shortest = max(1, min(fewest, largest, -(-count // workers)))
+    parts = []
+    start = 0
+    while start < count:
+        size = max(shortest, min(largest, (count - start) // (workers + 1)))
+        stop = min(start + size, count)
+        parts.append(slice(start, stop))
+        start = stop
+    return parts
+
+
+def map_points(
+    function: Callable[[Any], Sequence[Any]], points: Any, values_each: int, budget: int
+) -> Sequence[Any]:
+    """Apply `function` to the points [B, P, d], some at a time, and join each of its results [..., P].
+
+    `values_each` is how many values the function holds for one point of one prompt.
+    """
+    prompts, count = points.shape[:2]
+    parts = slices(count, max(_FEWEST_POINTS, budget // max(prompts * values_each, 1)))
+    if len(parts) <= 1:
+        return function(points)
+    results = [function(points[:, part]) for part in parts]
+    xp = array_namespace(results[0][0])
+    return [xp.concat(pieces, axis=-1) for pieces in zip(*results, strict=True)]
+
+
+def sum_examples(
+    function: Callable[[Any, Any], Sequence[Any]], x: Any, y: Any, values_each: int, budget: int
+) -> Sequence[Any]:
+    """Apply `function` to the examples x [B, n, d] and y [B, n, ...], some at a time, and add its results.
+
+    `values_each` is how many values the function holds for one example of one prompt.
+    """
+    prompts, count = x.shape[:2]
+    largest = max(_FEWEST_EXAMPLES, budget // max(prompts * values_each, 1))
+    first, *rest = slices(count, largest) or [slice(0)]
+    totals = function(x[:, first], y[:, first])
+    for part in rest:
+        terms = function(x[:, part], y[:, part])
+        totals = [total + term for total, term in zip(totals, terms, strict=True)]
+    return totals
