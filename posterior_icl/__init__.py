@@ -8,6 +8,8 @@ from .version import __version__ as __version__
 if TYPE_CHECKING:
     from .bench import evaluate, export, score
     from .errors import CollapseWarning, ConvergenceError, LimitError
+    from .inference import Conditioned, Solver
+    from .likelihoods import Likelihood
     from .oracle import Posterior, PosteriorMean
     from .priors import (
         Barron,
@@ -17,25 +19,32 @@ if TYPE_CHECKING:
         Linear,
         Mixture,
         MultiIndex,
+        Prior,
         SparseLinear,
         TaskPool,
+        Tasks,
     )
 
 __all__ = [
     "Barron",
     "Besov",
     "CollapseWarning",
+    "Conditioned",
     "ConvergenceError",
     "GaussianProcess",
     "LatentPrior",
+    "Likelihood",
     "LimitError",
     "Linear",
     "Mixture",
     "MultiIndex",
     "Posterior",
     "PosteriorMean",
+    "Prior",
+    "Solver",
     "SparseLinear",
     "TaskPool",
+    "Tasks",
     "evaluate",
     "export",
     "score",
@@ -45,6 +54,8 @@ __all__ = [
 _HOMES = {
     "bench": ["evaluate", "export", "score"],
     "errors": ["CollapseWarning", "ConvergenceError", "LimitError"],
+    "inference": ["Conditioned", "Solver"],
+    "likelihoods": ["Likelihood"],
     "oracle": ["Posterior", "PosteriorMean"],
     "priors": [
         "Barron",
@@ -54,8 +65,10 @@ _HOMES = {
         "Linear",
         "Mixture",
         "MultiIndex",
+        "Prior",
         "SparseLinear",
         "TaskPool",
+        "Tasks",
     ],
 }
 

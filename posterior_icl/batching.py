@@ -6,13 +6,17 @@ A *budget* is the number of float64 values that the arrays of one batch should h
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
 from array_api_compat import array_namespace
 
 CPU_BUDGET = 2**21  # 16 MB, which a processor's last cache holds, and enough work to hide Python's overhead
+MAX_PROMPT_VALUES = 2**24  # that the queries of a single prompt may add to a batch
+CALL_BUDGET = 2**17  # values asked of a user's function at once; it may need many times as much
 
 # Smaller batches than these would turn products of matrices into products of vectors.
 _FEWEST_POINTS = 64
 _FEWEST_EXAMPLES = 512
+_POINTS_A_CALL = 256
 
 
 def slices(count: int, largest: int) -> list[slice]:
@@ -69,4 +73,13 @@ def sum_examples(
     for part in rest:
         terms = function(x[:, part], y[:, part])
         totals = [total + term for total, term in zip(totals, terms, strict=True)]
+    return totals
+
+
+def sum_blocks(function: Callable[[slice, slice], np.ndarray], draws: int, points: int) -> np.ndarray:
+    """Return a sum over the points for each draw, [draws], from `function` on blocks within `CALL_BUDGET`."""
+    totals = np.zeros(draws)
+    for part in slices(points, _POINTS_A_CALL):
+        for rows in slices(draws, CALL_BUDGET // (part.stop - part.start)):
+            totals[rows] += function(rows, part)
     return totals

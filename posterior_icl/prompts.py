@@ -1,6 +1,7 @@
 """Reading prompts from whatever container the caller holds them in."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,6 +9,8 @@ import numpy as np
 from array_api_compat import is_torch_array
 
 from .threads import extremes
+
+_ROUNDING = 1e-6  # a unit vector rounded to float32 is still in the ball
 
 
 @dataclass(frozen=True)
@@ -69,6 +72,32 @@ def as_finite(name: str, values: Any) -> np.ndarray:
 
 def first_position(mask: np.ndarray) -> tuple[int, ...]:
     return tuple(int(index) for index in np.unravel_index(mask.argmax(), mask.shape))
+
+
+def _check_cube(name: str, x: np.ndarray) -> None:
+    least, greatest = extremes(x)
+    if least < -_ROUNDING or greatest > 1 + _ROUNDING:
+        position = first_position((x < -_ROUNDING) | (x > 1 + _ROUNDING))
+        raise ValueError(f"{name}{list(position)} is {x[position]:g}, outside the domain [0, 1]")
+
+
+def _check_ball(name: str, x: np.ndarray) -> None:
+    norms = np.sqrt(np.einsum("...i,...i->...", x, x))
+    if (norms > 1 + _ROUNDING).any():
+        position = first_position(norms > 1 + _ROUNDING)
+        raise ValueError(
+            f"{name}{list(position)} has norm {norms[position]:g}, outside the domain: "
+            "the unit ball, with norms in [0, 1]"
+        )
+
+
+_DOMAIN_CHECKS = {"cube": _check_cube, "ball": _check_ball}
+
+
+def check_domains(name: str, x: np.ndarray, domains: Iterable[str]) -> None:
+    """Raise a ValueError if any of the points [..., d] lies outside one of these named domains."""
+    for domain in domains:
+        _DOMAIN_CHECKS[domain](name, x)
 
 
 def read_prompts(x: Any, y: Any, x_query: Any, dim: int) -> Prompts:

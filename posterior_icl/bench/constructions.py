@@ -81,7 +81,7 @@ def lasso_table(tasks: int, seed: int, progress: bool = False) -> pd.DataFrame:
 
 def _bound_shape(prior: Barron, examples: int, features: int, depth: int) -> float:
     """Theorem 1 without its constant, and with the dimension of F × ball for the log covering number."""
-    fourier, log_cover = prior.fourier_parameter, prior.size(0) + prior.dim
+    fourier, log_cover = prior.fourier_parameter, prior.function_size + prior.dim
     estimation = math.sqrt(math.log(examples) / examples) + features / depth
     return estimation * fourier * (fourier + prior.noise) + fourier**2 * (log_cover / features) ** (2 / 3)
 

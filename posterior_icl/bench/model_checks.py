@@ -36,7 +36,7 @@ def check_models(models: Mapping[str, Predictor], cells: Sequence[Cell]) -> None
 
 def rounding_remarks(models: Mapping[str, Predictor], cells: Sequence[Cell]) -> dict[str, str]:
     """Return a note for each model whose adapter rounds the prompts enough for it to show."""
-    noise = min(each.noise for cell in cells for each in cell.case.prior.components)
+    noise = min(each.likelihood.noise_scale for cell in cells for each in cell.case.prior.components)
     remarks = {}
     for name, model in models.items():
         precision = model.precision() if isinstance(model, TorchModel) else None

@@ -14,8 +14,7 @@ from typing import Any
 import cloudpickle
 import psutil
 
-import posterior_icl
-
+from .. import version
 from ..digests import content_digest, source_digest
 
 _unpacking = threading.Lock()
@@ -62,7 +61,7 @@ def _unpack_once(parcel: bytes) -> Any:
 
 
 def _version() -> str:
-    return f"{posterior_icl.__version__} (sources {source_digest()})"
+    return f"{version.__version__} (sources {source_digest()})"
 
 
 def _module_files() -> dict[str, Path]:

@@ -12,17 +12,20 @@ Array = Any  # a NumPy array or a tensor, as the backend has it
 
 
 class Backend(Protocol):
-    """All in float64. The functions of the same names in `numba_backend` give the shapes."""
+    """The kernels of one backend, in float64. Their namesakes in `numba_backend` give the shapes."""
 
     xp: Any  # the namespace of its arrays
-    budget: int  # how many values one job's largest array should hold
+    budget: int  # how many values the arrays of one batch should hold
 
     def put(self, array: np.ndarray) -> Array: ...
     def constant(self, array: np.ndarray) -> Array: ...  # `put`, for an array that never changes
     def get(self, array: Array) -> np.ndarray: ...
+    def full(self, shape: tuple[int, ...], value: float) -> Array: ...
     def job_count(self) -> int: ...  # how many jobs run at once
     def map_jobs(self, function: Callable[[Any], Any], jobs: Sequence[Any]) -> list[Any]: ...
 
+    def derive(self, keys: Array, positions: Any) -> Array: ...
+    def take(self, values: Array, positions: Array) -> Array: ...
     def uniforms(self, keys: Array, count: int) -> Array: ...
     def normals(self, keys: Array, count: int) -> Array: ...
     def translate_values(self, t: Array, table: Array, level: int) -> Array: ...
@@ -59,13 +62,16 @@ class Backend(Protocol):
     ) -> Array: ...
 
 
+HOST = cast(Backend, numba_backend)
+
+
 def select_backend(backend: str, device: object) -> Backend:
-    """`backend="auto"` is numba on the CPU and torch anywhere else."""
+    """Return the backend of this name. "auto" is numba on the CPU and torch anywhere else."""
     on_cpu = str(device).partition(":")[0] == "cpu"
     if one_of("backend", backend, ("auto", "numba", "torch", "fused")) == "numba" and not on_cpu:
         raise ValueError(f'backend="numba" runs on the CPU only; use backend="torch" for device {device!r}')
     if on_cpu and backend in ("auto", "numba"):
-        return cast(Backend, numba_backend)
+        return HOST
     from .torch_backend import TorchBackend
 
     return TorchBackend(str(device), backend == "fused")

@@ -4,7 +4,6 @@ numba's own vectoriser gives up on `exp`, early exits and short loops. Arithmeti
 `Lanes` work as on arrays, and numbers broadcast. LLVM maps them onto whatever the processor has.
 """
 
-import math
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -14,7 +13,7 @@ from llvmlite import ir
 from numba.core import cgutils, types
 from numba.core.typeconv import Conversion
 from numba.core.typing.templates import AbstractTemplate, infer_global
-from numba.extending import lower_builtin, lower_cast, models, register_model
+from numba.extending import lower_builtin, lower_cast, models, register_jitable, register_model
 
 from .compiling import intrinsic
 
@@ -155,11 +154,14 @@ def any_lane(builder: Any, mask: Any) -> Any:
 # Memory is addressed by the flat position in a C-contiguous float64 array, with no bounds checks.
 
 
-def aligned_empty(*shape: int) -> np.ndarray:
-    """An array that starts on a cache line. Otherwise every vector load touches two."""
-    size = math.prod(shape)
+@register_jitable
+def aligned_empty(shape: tuple[int, ...]) -> np.ndarray:
+    """Return an array that starts on a cache line. Otherwise every vector load touches two."""
+    size = 1
+    for length in shape:
+        size *= length
     buffer = np.empty(size + 8)
-    start = -buffer.ctypes.data % 64 // 8
+    start = (8 - np.int64(buffer.ctypes.data) // 8) % 8
     return buffer[start : start + size].reshape(shape)
 
 

@@ -1,6 +1,6 @@
-"""The posterior regression function g_π."""
+"""The posterior regression function of any prior. Nothing here knows a family of priors or a likelihood."""
 
-from .estimate import Posterior
+from .posterior import Posterior
 from .posterior_mean import PosteriorMean
 
 __all__ = ["Posterior", "PosteriorMean"]

@@ -1,96 +1,157 @@
-"""Quantiles, draws and the predictive density of one prompt, from the atoms of its components."""
+"""Quantiles, draws and the predictive density of one prompt, from the Gaussian mixtures of its components."""
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
-from ..batching import slices
+from ..batching import CPU_BUDGET, slices
+from ..inference import GaussianMixture, Particles
+from ..inference.smc import log_sum_exp, systematic_ancestors
 from ..kernels.numba_backend import mixture_quantiles
-from ..priors.noise import Noise
-from .atoms import Atoms
-from .weights import Weights
+from ..likelihoods import Likelihood
 
-_NEGLIGIBLE = 1e-13  # the weight of an atom that is left out
-_VALUES = 2**21
+_NEGLIGIBLE = 1e-13  # the weight of a process that is left out
+_MOST_DOUBT = 1e-4  # the share of a density that may come from what the processes cannot vouch for
+_SIMULATED = 64  # draws, times 1 / tolerance², which puts a 5% quantile within a quarter of the tolerance
+_MOST_PROCESSES = 2**13  # a mixture may evaluate so many, however few are chosen
 
 
-@dataclass(frozen=True)
-class Part:
-    atoms: Atoms
-    log_share: float  # the prior weight of their component
-    noise: Noise
+class Part(NamedTuple):
+    """One of the mixtures that a solver gave, with what the prior says of its component."""
+
+    mixture: GaussianMixture
+    log_weight: float
+    likelihood: Likelihood
     is_exact: bool
 
 
 class Distribution:
-    def __init__(self, parts: list[Part], x: np.ndarray, rng: np.random.Generator) -> None:
-        """At the queries x [q, d]."""
-        self.parts, self.x, self.rng = parts, x, rng
-        log_weights = [part.atoms.log_weights + part.log_share for part in parts]
-        weights = Weights.from_log(np.concatenate(log_weights)).normalised
-        by_part = np.split(weights, np.cumsum([len(each) for each in log_weights[:-1]]))
-        self.kept = [np.flatnonzero(each > _NEGLIGIBLE) for each in by_part]
-        self.weights = weights[weights > _NEGLIGIBLE]
-        self.left_out = weights[weights <= _NEGLIGIBLE].sum() + _NEGLIGIBLE
-        self.edges = np.cumsum([0, *map(len, self.kept)])
+    """The posterior of one prompt at its queries x [q, d], as S weighted Gaussian processes for f."""
 
-    def _spans(self) -> Iterator[tuple[Part, np.ndarray, slice]]:
-        """Each part that has weight, with its kept atoms and their place among all."""
-        for index, (part, kept) in enumerate(zip(self.parts, self.kept, strict=True)):
-            if len(kept):
-                yield part, kept, slice(*self.edges[index : index + 2])
+    def __init__(self, parts: list[Part], x: np.ndarray, rng: np.random.Generator) -> None:
+        self._x = x
+        self._rng = rng
+        log_weights = [part.mixture.log_weights + part.log_weight for part in parts]
+        weights = Particles(np.concatenate(log_weights)).weights
+        is_kept = weights > _NEGLIGIBLE
+        self._weights = weights[is_kept]
+        self._left_out = weights[~is_kept].sum() + _NEGLIGIBLE
+        self._log_peak = max(part.likelihood.log_peak for part in parts)
+        # Each part that has weight, with its kept processes and their place among all.
+        self._spans: list[tuple[Part, np.ndarray, slice]] = []
+        start = 0
+        for part, own in zip(parts, np.split(is_kept, np.cumsum(list(map(len, log_weights)))), strict=False):
+            if len(kept := np.flatnonzero(own)):
+                self._spans.append((part, kept, slice(start, start + len(kept))))
+                start += len(kept)
 
     def _marginals(self) -> Iterator[tuple[slice, np.ndarray, np.ndarray]]:
-        """Some queries at a time, with each atom's mean and variance there: [P, S]."""
-        for some in slices(len(self.x), _VALUES // len(self.weights)):
-            means, variances = np.empty((2, some.stop - some.start, len(self.weights)))
-            for part, kept, span in self._spans():
-                means.T[span], variances.T[span] = part.atoms.moments(kept, self.x[some])
+        """Yield some queries at a time, with each process's mean and variance there: [P, S]."""
+        for some in slices(len(self._x), CPU_BUDGET // len(self._weights)):
+            means, variances = np.empty((2, some.stop - some.start, len(self._weights)))
+            for part, kept, span in self._spans:
+                means.T[span], variances.T[span] = part.mixture.moments(kept, self._x[some])
             yield some, means, np.maximum(variances, 0, out=variances)
 
-    def quantiles(self, levels: np.ndarray, noise: bool) -> np.ndarray:
-        """[q, levels], of g or, with `noise`, of a new response."""
-        result, added = np.empty((len(self.x), len(levels))), np.zeros(len(self.weights))
-        for part, kept, span in self._spans() if noise else ():
-            added[span] = part.noise.mixing_variances(self.rng, len(kept))
+    def quantiles(self, levels: np.ndarray, noise: bool, tolerance: float) -> np.ndarray:
+        """Return the quantiles [q, levels] of g or, with `noise`, of a new response."""
+        result = np.empty((len(self._x), len(levels)))
+        seed = self._rng.integers(2**63)
         for some, means, variances in self._marginals():
-            result[some] = mixture_quantiles(self.weights, means, np.sqrt(variances + added), levels)
+            if gaussians := self._as_gaussians(means, variances, noise):
+                result[some] = mixture_quantiles(self._weights, *gaussians, levels)
+                continue
+            count = math.ceil(_SIMULATED / tolerance**2)
+            for query, moments in enumerate(zip(means, variances, strict=True), some.start):
+                # Every query has the same seed, so that its answer does not depend on the others.
+                simulated = self._simulate(*moments, noise, count, np.random.default_rng(seed))
+                result[query] = np.quantile(simulated, levels, method="inverted_cdf")
         return result
 
+    def _as_gaussians(
+        self, means: np.ndarray, variances: np.ndarray, noise: bool
+    ) -> tuple[np.ndarray, np.ndarray] | None:
+        """Return the mean and deviation of g or y under each process, or None unless it is Gaussian."""
+        centres, deviations = np.empty((2, *means.shape))
+        for part, _, span in self._spans:
+            f = means[:, span]
+            variance = variances[:, span]
+            centres[:, span] = g = part.likelihood.mean(f)
+            if variance.any() and not np.array_equal(g, f):
+                return None
+            if noise and (variance := part.likelihood.marginal_variance(variance)) is None:  # type: ignore[assignment]
+                return None
+            deviations[:, span] = np.sqrt(variance)
+        return centres, deviations
+
+    def _simulate(
+        self, means: np.ndarray, variances: np.ndarray, noise: bool, count: int, rng: np.random.Generator
+    ) -> np.ndarray:
+        chosen = systematic_ancestors(self._weights, rng.random(1), count)
+        values = means[chosen] + np.sqrt(variances[chosen]) * rng.standard_normal(count)
+        for part, _, span in self._spans:
+            own = slice(*chosen.searchsorted([span.start, span.stop]))
+            values[own] = (
+                part.likelihood.sample(rng, values[own]) if noise else part.likelihood.mean(values[own])
+            )
+        return values
+
     def log_density(self, y: np.ndarray, tolerance: float) -> np.ndarray:
-        """Of the responses y [q]; NaN where too few atoms come near y to give it within `tolerance`."""
-        result, sampled = np.empty(len(y)), np.zeros(len(self.weights), dtype=bool)
-        for part, _, span in self._spans():
-            sampled[span] = not part.is_exact
-        log_peak = max(part.noise.log_peak for part in self.parts)
+        """Return the log density of responses y [q], or NaN where it cannot be had within `tolerance`."""
+        result = np.empty(len(y))
+        is_sampled = np.zeros(len(self._weights), dtype=bool)
+        for part, _, span in self._spans:
+            is_sampled[span] = not part.is_exact
         for some, means, variances in self._marginals():
-            terms = y[some, None] - means
-            for part, _, span in self._spans():
-                terms[:, span] = part.noise.log_density(terms[:, span], variances[:, span])
-            terms += np.log(self.weights)
-            estimate = Weights.from_log(terms).log_total
-            # What the atoms cannot vouch for is at most its weight times the density's peak.
-            doubtful = np.full(len(terms), self.left_out)
-            if sampled.any():
-                thin = Weights.from_log(terms[:, sampled]).ess < tolerance**-2
-                doubtful += thin * self.weights[sampled].sum()
-            result[some] = np.where(np.log(doubtful) + log_peak - estimate < math.log(1e-4), estimate, np.nan)
+            terms = np.empty_like(means)
+            for part, _, span in self._spans:
+                terms[:, span] = _log_marginal(
+                    part.likelihood, y[some, None], means[:, span], variances[:, span]
+                )
+            terms += np.log(self._weights)
+            estimate = log_sum_exp(terms)
+            # What the processes cannot vouch for is at most its weight times the density's peak.
+            doubtful = np.full(len(terms), self._left_out)
+            if is_sampled.any():
+                is_thin = Particles(terms[:, is_sampled]).ess < tolerance**-2
+                doubtful += is_thin * self._weights[is_sampled].sum()
+            is_sure = np.log(doubtful) + self._log_peak < estimate + math.log(_MOST_DOUBT)
+            result[some] = np.where(is_sure, estimate, np.nan)
         return result
 
     def draws(self, count: int) -> np.ndarray:
-        """[count, q], each a joint draw at the queries."""
-        picked = self.rng.choice(len(self.weights), count, p=self.weights / self.weights.sum())
-        result = np.empty((count, len(self.x)))
-        for part, kept, span in self._spans():
-            rows = np.flatnonzero((span.start <= picked) & (picked < span.stop))
-            if not len(rows):
-                continue
-            atoms, chosen = part.atoms, kept[picked[rows] - span.start]
-            for some in slices(len(self.x), _VALUES // max(len(rows), min(len(atoms.log_weights), 2**13))):
-                result[rows, some] = atoms.moments(chosen, self.x[some])[0]
-            for run in np.unique(chosen // atoms.sharing) if atoms.root and len(self.x) else ():
-                own, root = rows[chosen // atoms.sharing == run], atoms.root(run, self.x)  # type: ignore[misc]
-                result[own] += self.rng.standard_normal((len(own), root.shape[1])) @ root.T
+        """Return joint draws of g at the queries, [count, q]."""
+        picked = self._rng.choice(len(self._weights), count, p=self._weights / self._weights.sum())
+        result = np.empty((count, len(self._x)))
+        for part, kept, span in self._spans:
+            if len(rows := np.flatnonzero((span.start <= picked) & (picked < span.stop))):
+                result[rows] = part.likelihood.mean(self._draw(part.mixture, kept[picked[rows] - span.start]))
         return result
+
+    def _draw(self, mixture: GaussianMixture, chosen: np.ndarray) -> np.ndarray:
+        f = np.empty((len(chosen), len(self._x)))
+        held = max(len(chosen), min(len(mixture.log_weights), _MOST_PROCESSES))
+        for some in slices(len(self._x), CPU_BUDGET // held):
+            f[:, some], variances = mixture.moments(chosen, self._x[some])
+            if mixture.root is None and np.any(variances):
+                raise ValueError(
+                    "joint draws need the `root` of a GaussianMixture whose variances are not zero"
+                )
+        groups = chosen // mixture.group_size
+        for group in np.unique(groups).tolist() if mixture.root and len(self._x) else ():
+            own = np.flatnonzero(groups == group)
+            root = mixture.root(group, self._x)  # type: ignore[misc]
+            f[own] += self._rng.standard_normal((len(own), root.shape[1])) @ root.T
+        return f
+
+
+def _log_marginal(
+    likelihood: Likelihood, y: np.ndarray, mean: np.ndarray, variance: np.ndarray
+) -> np.ndarray:
+    """Return the log density of y when f is Gaussian, or NaN where it has no closed form."""
+    total = likelihood.marginal_variance(variance)
+    if total is None:
+        return np.where(variance > 0, np.nan, likelihood.log_prob(y, mean))
+    return -0.5 * ((y - mean) ** 2 / total + np.log(math.tau * total))

@@ -1,154 +1,197 @@
-"""What every prior offers: tasks and functions."""
+"""The interface of a prior."""
 
-from abc import ABC, abstractmethod
-from dataclasses import dataclass
-from typing import Any
+import math
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from ..batching import slices
-from ..checks import whole
-from ..errors import LimitError
+from ..checks import positive, whole
+from ..inference import Solver
+from ..likelihoods import GaussianNoise, Likelihood
+from ..prompts import check_domains
 from ..streams import Seed, generator, keys
-from ..threads import map_threads
-from .functions import Functions
+from .description import Described
+from .draws import Draws, Functions, as_draws
+from .inputs import Recorded, draw_inputs, fingerprint, probe_generator
+from .tasks import Tasks, check_size, draw_tasks, pick_components
 
-MAX_VALUES = 2**31  # float64 values that one call may return
-TASK_SHARE = 2e-3  # of the posterior variance, that the cut may remove from a task
-_CHUNK_VALUES = 2**17
+TASK_SHARE = 2e-3  # of the posterior variance, that truncating a series may remove from a task
+USUAL_LENGTH = 128  # of the prompts that drawn functions serve, unless the caller says
 
-
-@dataclass(frozen=True)
-class Tasks:
-    x: np.ndarray  # [B, n, d]
-    y: np.ndarray  # [B, n]
-    x_query: np.ndarray  # [B, q, d]
-    truth: np.ndarray  # [B, q], without noise
-    component: np.ndarray  # [B], positions in `prior.components`
-    y_query: np.ndarray  # [B, q], `truth` with noise
+_FINGERPRINT_POINTS = 64
 
 
-class Prior(ABC):
-    """A finite mixture of `Component`s; a single one is the mixture of itself."""
+class Prior(Described):
+    """A distribution over regression tasks: a random function f, inputs x, and responses y given f(x).
 
-    dim: int
-    inputs: Any
+    A subclass is a frozen dataclass whose fields are its settings. It defines `draw` and `solver`, and
+    has either a `noise` or a `likelihood`. It then works wherever a built-in prior does.
+
+    Attributes:
+        dim: The dimension of x.
+        inputs: The distribution of x: "cube", "ball", "normal", a SciPy distribution or a function
+            `(rng, shape)`. None means `default_inputs`.
+
+    Example:
+        >>> from dataclasses import dataclass
+        >>> from posterior_icl import Prior
+        >>> from posterior_icl.inference import normals
+        >>> @dataclass(frozen=True)
+        ... class Lines(Prior):
+        ...     noise: float = 0.1
+        ...     def draw(self, keys):
+        ...         slopes = normals(keys, 1)
+        ...         return lambda x: slopes * x[..., 0]
+        >>> Lines().sample(3, n=5).y.shape
+        (3, 5)
+    """
+
+    dim: int = 1
+    inputs: Any = None
+
+    domain: ClassVar[str | None] = None
+    """Where x must lie: "cube", "ball", or None for anywhere."""
+
+    default_inputs: ClassVar[str] = "normal"
+    """The distribution of x if `inputs` is None."""
+
+    has_exact_functions: ClassVar[bool] = True
+    """False if `draw` only approximates the tasks of `values`, which rules out `method="prior"`."""
+
+    def __post_init__(self) -> None:
+        vars(self).update(self.checked_settings())
+        if isinstance(self.inputs, str) and self.inputs == self.default_inputs:
+            vars(self)["inputs"] = None
+        # Drawing some inputs now finds a faulty distribution where the user wrote it.
+        vars(self)["inputs_fingerprint"] = self._fingerprint_inputs()
+
+    # What a subclass defines.
+
+    def draw(self, keys: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
+        """Return one random function for each of the `keys` [M], as a map from x [M, P, dim] to f [M, P].
+
+        A function must depend on its key alone: take its randomness from `normals` or `uniforms`.
+        """
+        raise ValueError(f"{type(self).__name__} defines no draw(keys), so its functions cannot be drawn")
+
+    def solver(self, tolerance: float) -> Solver:
+        """Return the `Solver` that computes this prior's posterior to this `tolerance`."""
+        raise ValueError(
+            f"{type(self).__name__} defines no solver(tolerance), so its posterior is unknown. Define one, "
+            'write the prior as a LatentPrior, or use method="prior"'
+        )
 
     @property
-    @abstractmethod
-    def components(self) -> tuple[Any, ...]: ...
+    def likelihood(self) -> Likelihood:
+        """The distribution of y given f. By default it is Gaussian, with standard deviation `noise`."""
+        return GaussianNoise(positive("noise", getattr(self, "noise", None)))
+
+    # What a subclass may redefine.
+
+    def checked_settings(self) -> dict[str, Any]:
+        """Return any fields that should be replaced by their plain values, or raise for a faulty one."""
+        return {}
 
     @property
-    @abstractmethod
-    def weights(self) -> tuple[float, ...]: ...
-
-    @property
-    @abstractmethod
     def bound(self) -> float:
-        """An upper bound on |g| over the support; infinite if there is none."""
+        """An upper bound on |g| over the support, or infinity. A trained transformer is clipped to it."""
+        return math.inf
 
-    @abstractmethod
-    def check_inputs(self, name: str, x: np.ndarray) -> None:
-        """Raise a ValueError if any of the points [..., d] lies outside the domain."""
+    @property
+    def function_size(self) -> int:
+        """About how many numbers hold one drawn function, which sets how many are drawn at once."""
+        return self.dim
 
-    @abstractmethod
+    def truncated(self, n: int, share: float) -> Self:
+        """Return the prior that draws functions for prompts of `n` examples.
+
+        A prior with infinitely many terms may leave out this `share` of the posterior variance.
+        """
+        return self
+
+    def values(self, keys: np.ndarray, x: np.ndarray, x_query: np.ndarray) -> list[np.ndarray]:
+        """Return the function of each key at its examples [M, n, dim] and at its queries [M, q, dim]."""
+        draws = as_draws(self, keys)
+        return [draws(x), draws(x_query)]
+
     def draw_inputs(self, rng: np.random.Generator, count: int) -> np.ndarray:
-        """[count, d]."""
+        """Draw `count` inputs, [count, dim]."""
+        if self.inputs is None:
+            return draw_inputs(self.default_inputs, rng, (count, self.dim))
+        x = draw_inputs(self.inputs, rng, (count, self.dim))
+        self.check_inputs("inputs", x)
+        return x
 
-    @abstractmethod
-    def describe(self) -> dict[str, Any]:
-        """Return the settings as JSON values, with a short fingerprint for a user's code or pool."""
+    # What every prior offers.
 
-    def probes(self) -> list[dict[str, str | None]]:
-        """Return, for each component, the `probe` of each setting that is a user's code."""
-        return [{name: each.probe(name) for name in each.code_settings} for each in self.components]
+    @property
+    def components(self) -> tuple[Any, ...]:
+        """The priors that this one mixes. A single prior is the mixture of itself."""
+        return (self,)
 
-    def __eq__(self, other: object) -> bool:
-        if not isinstance(other, Prior) or self.describe() != other.describe():
-            return False
-        pairs = zip(self.components, other.components, strict=True)
-        return all(mine.agrees_with(theirs, name) for mine, theirs in pairs for name in mine.code_settings)
+    @property
+    def weights(self) -> tuple[float, ...]:
+        """The probability of each of the `components`."""
+        return (1.0,)
 
-    def __hash__(self) -> int:
-        return hash(repr(self.describe()))
+    @cached_property
+    def domains(self) -> tuple[str, ...]:
+        """The domains of the components."""
+        return tuple(dict.fromkeys(each.domain for each in self.components if each.domain))
+
+    def check_inputs(self, name: str, x: np.ndarray) -> None:
+        """Raise a ValueError, with this `name` for them, if any points [..., dim] lie outside the domain."""
+        check_domains(name, x, self.domains)
+
+    @cached_property
+    def inputs_fingerprint(self) -> str:
+        """A string that is equal for two priors that draw the same points from the same generator."""
+        return self._fingerprint_inputs()
+
+    def _fingerprint_inputs(self) -> str:
+        if isinstance(self.inputs, Recorded):
+            return self.inputs.fingerprint
+        return fingerprint(self.draw_inputs(probe_generator(), _FINGERPRINT_POINTS))
 
     def sample(
         self, count: int, n: int, queries: int = 1, seed: Seed = 0, stream: str = "tasks", *, cut_for: int = 0
     ) -> Tasks:
-        """`count` prompts of `n` examples. "training" and "validation" are the other streams.
+        """Draw prompts, each from a new task.
 
-        A series is cut deep enough for `n` examples, or for `cut_for` if that is more.
+        Args:
+            count: The number of prompts.
+            n: The number of examples in each.
+            queries: The number of queries in each.
+            seed: A whole number, or a tuple of them.
+            stream: "tasks", "training" or "validation". Equal seeds give unrelated prompts in each.
+            cut_for: Truncate a series as for this many examples, if that is more than `n`.
         """
-        count, n, queries = whole("count", count), whole("n", n), whole("queries", queries)
+        count = whole("count", count)
+        n = whole("n", n)
+        queries = whole("queries", queries)
         check_size(count * (n + queries + 1) * (self.dim + 1))
-        depths = [each.depth_for(max(n, cut_for), TASK_SHARE) for each in self.components]
-        rng = generator(seed, stream)
-        component, function_keys, noise_keys = self._pick(rng, count), keys(rng, count), keys(rng, count)
-        x = self.draw_inputs(rng, count * n).reshape(count, n, self.dim)
-        x_query = self.draw_inputs(rng, count * queries).reshape(count, queries, self.dim)
-        y, truth, y_query = np.empty((count, n)), np.empty((count, queries)), np.empty((count, queries))
-        laws = [each.noise_law for each in self.components]
+        components = [each.truncated(max(n, cut_for), TASK_SHARE) for each in self.components]
+        return draw_tasks(self, components, (count, n, queries), seed, stream)
 
-        def fill(job: tuple[int, np.ndarray]) -> None:
-            index, rows = job
-            y[rows], truth[rows] = self.components[index].values(
-                function_keys[rows], depths[index], x[rows], x_query[rows]
-            )
+    def functions(self, count: int, seed: Seed = 0, n: int = USUAL_LENGTH) -> Functions:
+        """Draw `count` regression functions from this `seed`, detailed enough for prompts of `n` examples."""
+        components = [each.truncated(whole("n", n), TASK_SHARE) for each in self.components]
+        return self.draw_functions(generator(seed, "oracle"), whole("count", count), components)
 
-        def add_noise(rows: slice) -> None:
-            rng = generator(int(noise_keys[rows.start]) % 2**63, stream)
-            for clean, noisy in ((y[rows], y[rows]), (truth[rows], y_query[rows])):
-                noise = rng.standard_normal(clean.shape)
-                noise *= deviations[rows, None]
-                for index, law in enumerate(laws):
-                    if law.family != "gaussian":
-                        own = component[rows] == index
-                        noise[own] = law.draw(rng, noise[own].shape)
-                np.add(clean, noise, out=noisy)
-
-        jobs, total = [], 0
-        for index, each in enumerate(self.components):
-            rows = np.flatnonzero(component == index)
-            values = each.size(depths[index]) + n + queries
-            jobs += [(index, rows[part]) for part in slices(len(rows), _CHUNK_VALUES // values)]
-            total += len(rows) * values
-        map_threads(fill, jobs, small=total < _CHUNK_VALUES)
-        deviations = np.array([each.noise for each in self.components])[component]
-        map_threads(add_noise, slices(count, _CHUNK_VALUES // (n + 1)))
-        return Tasks(x, y, x_query, truth, component, y_query)
-
-    def functions(self, count: int, seed: Seed = 0, n: int = 128) -> Functions:
-        """`count` regression functions, cut deep enough for prompts of `n` examples."""
-        depths = [each.depth_for(whole("n", n), TASK_SHARE) for each in self.components]
-        return self.draw_functions(generator(seed, "oracle"), whole("count", count), depths)
-
-    def draw_functions(self, rng: np.random.Generator, count: int, depths: list[int]) -> Functions:
-        pairs = list(zip(self.components, depths, strict=True))
-        check_size(count * max(each.size(depth) for each, depth in pairs))
-        component, function_keys = self._pick(rng, count), keys(rng, count)
-        groups = [
-            each.draw(function_keys[component == index], depth) for index, (each, depth) in enumerate(pairs)
+    def draw_functions(self, rng: np.random.Generator, count: int, components: list[Any]) -> Functions:
+        """Draw `count` functions from `components`, which are this prior's own after `truncated`."""
+        check_size(count * max(each.function_size for each in components))
+        component = pick_components(rng, self.weights, count)
+        function_keys = keys(rng, count)
+        groups: list[Draws] = [
+            as_draws(each, function_keys[component == index]) for index, each in enumerate(components)
         ]
         return Functions(self, component, tuple(groups))
 
-    def _pick(self, rng: np.random.Generator, count: int) -> np.ndarray:
-        return rng.choice(len(self.weights), count, p=self.weights)
-
-
-def same_distribution(first: Prior, second: Prior) -> bool:
-    """Like `==`, but blind to the order of components, and to mixtures of just one."""
-    return _shares(first) == _shares(second)
-
-
-def _shares(prior: Prior) -> dict[Prior, float]:
-    shares: dict[Prior, float] = {}
-    for component, weight in zip(prior.components, prior.weights, strict=True):
-        shares[component] = shares.get(component, 0) + weight
-    return {component: round(share, 12) for component, share in shares.items() if share}
-
-
-def check_size(values: int) -> None:
-    if values > MAX_VALUES:
-        raise LimitError(
-            f"this needs {values:,} values and the limit is {MAX_VALUES:,}; ask in smaller batches"
-        )
+    def __getstate__(self) -> dict[str, Any]:
+        """Leave out what is cached, which may be large and is quick to rebuild."""
+        cached = {name for name in vars(self) if isinstance(getattr(type(self), name, None), cached_property)}
+        cached.discard("inputs_fingerprint")
+        return {name: value for name, value in vars(self).items() if name not in cached}

@@ -8,7 +8,7 @@ from fractions import Fraction
 from itertools import combinations, pairwise
 
 from .base import Prior
-from .besov import WaveletPrior
+from .wavelet import WaveletPrior
 
 Interval = tuple[Fraction, Fraction]
 

@@ -1,4 +1,4 @@
-"""The domain of X and its distribution."""
+"""The distribution of X, and the fingerprints that stand for a user's code."""
 
 import hashlib
 from dataclasses import dataclass
@@ -6,31 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from ..prompts import as_finite, first_position
+from ..prompts import as_finite
 from ..streams import generator
-from ..threads import extremes
-
-_ROUNDING = 1e-6  # a unit vector rounded to float32 is still in the ball
-
-
-def _check_cube(name: str, x: np.ndarray) -> None:
-    least, greatest = extremes(x)
-    if least < -_ROUNDING or greatest > 1 + _ROUNDING:
-        position = first_position((x < -_ROUNDING) | (x > 1 + _ROUNDING))
-        raise ValueError(f"{name}{list(position)} is {x[position]:g}, outside the domain [0, 1]")
-
-
-def _check_ball(name: str, x: np.ndarray) -> None:
-    norms = np.sqrt(np.einsum("...i,...i->...", x, x))
-    if (norms > 1 + _ROUNDING).any():
-        position = first_position(norms > 1 + _ROUNDING)
-        raise ValueError(
-            f"{name}{list(position)} has norm {norms[position]:g}, outside the domain: "
-            "the unit ball, with norms in [0, 1]"
-        )
-
-
-DOMAIN_CHECKS = {"cube": _check_cube, "ball": _check_ball}
 
 
 def _in_ball(rng: np.random.Generator, shape: tuple[int, int]) -> np.ndarray:
@@ -51,17 +28,16 @@ class Recorded:
     """Stands for a user's function in a prior that was read from a file, since files hold no code."""
 
     fingerprint: str
-    probe: str | None = None  # see `Component.probe`; not every file has it
+    probe: str | None = None  # see `Prior.probe`; not every file has it
 
     def __call__(self, *arguments: Any) -> np.ndarray:
         raise ValueError(
-            "this prior was read from a file and had custom inputs or a custom function; "
-            "build it again to sample"
+            "this prior was read from a file, which cannot hold its code or its pool; build it again"
         )
 
 
 def draw_inputs(inputs: Any, rng: np.random.Generator, shape: tuple[int, int]) -> np.ndarray:
-    """From a name in `NAMED_INPUTS`, a SciPy distribution, or a function (rng, shape)."""
+    """Draw from a name in `NAMED_INPUTS`, a SciPy distribution, or a function (rng, shape)."""
     if isinstance(inputs, str) and inputs in NAMED_INPUTS:
         return NAMED_INPUTS[inputs](rng, shape)
     if hasattr(inputs, "rvs") and hasattr(inputs, "dim"):  # multivariate; SciPy drops axes of length 1
@@ -86,5 +62,5 @@ def probe_generator() -> np.random.Generator:
 
 
 def fingerprint(values: np.ndarray) -> str:
-    """Equal for arrays that agree in float32."""
+    """Return a digest that is equal for arrays that agree in float32."""
     return hashlib.sha256(np.ascontiguousarray(values, dtype=np.float32).tobytes()).hexdigest()[:16]

@@ -1,10 +1,9 @@
 """A user's own prior, as a function of standard normal latents."""
 
-import math
 import threading
 from collections.abc import Callable
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -12,61 +11,99 @@ import numpy as np
 from ..batching import slices
 from ..checks import one_of, positive, whole
 from ..errors import LimitError
-from ..kernels.numba_backend import normals
+from ..inference import TemperingSolver, normals
+from ..likelihoods import GaussianNoise, LaplaceNoise, Likelihood, StudentNoise
 from ..prompts import as_finite
-from .component import PROBE_DRAWS, Component
+from .base import Prior
+from .description import PROBE_DRAWS
+from .draws import Draws
 from .inputs import Recorded, fingerprint, probe_generator
-from .noise import NOISE_FAMILIES, Noise
 
 MAX_LATENTS = 512
-CALL_VALUES = 2**17  # that the oracle asks of the function at once; it may need many times as much
+
+_USUAL_NOISE = 0.1
+_TRIAL_SIZES = 67, 13  # latents and points; odd and unequal, so that a wrong axis shows
 _PROBE_BLOCK = 128  # latents and points in one call of a probe
 _one_call_at_a_time = threading.RLock()
 
 
-@dataclass(frozen=True, eq=False)
-class LatentPrior(Component):
-    """g = `function`(z, ·) for z ~ N(0, I) with `latents` coordinates.
+@dataclass(frozen=True)
+class LatentPrior(Prior):
+    """Your own prior, as any function of standard normal latents z. Its posterior is sampled.
 
-    `function` maps NumPy arrays z [M, latents] and x [P, dim] to the values [M, P] of each of the M
-    functions at each point. `noise` is the scale of the `noise_family`, as in SciPy: "gaussian",
-    "laplace", or "student-t" with `noise_df` degrees of freedom.
+    Args:
+        function: Maps NumPy arrays z [M, latents] and x [P, dim] to the values f [M, P] of each of the M
+            functions at each point. It needs no gradient, and may jump.
+        latents: The number of latents, up to 512.
+        dim: The dimension of x.
+        noise: The scale of y - f, as in SciPy: the standard deviation only for Gaussian noise.
+        noise_family: "gaussian", "laplace" or "student-t".
+        noise_df: The degrees of freedom of "student-t".
+        inputs: The distribution of x, as for `Prior`. It is standard normal by default.
+        likelihood: A `Likelihood` of your own, in place of the three settings of the noise.
+
+    Example:
+        >>> import numpy as np
+        >>> from posterior_icl import LatentPrior, PosteriorMean
+        >>> waves = LatentPrior(lambda z, x: z[:, :1] * np.sin(x.T + z[:, 1:]), latents=2)
+        >>> tasks = waves.sample(2, n=10, queries=3)
+        >>> PosteriorMean(waves)(tasks.x, tasks.y, tasks.x_query).shape
+        (2, 3)
     """
 
     function: Callable[[np.ndarray, np.ndarray], Any]
     latents: int
     dim: int = 1
-    noise: float = 0.1
+    noise: float = _USUAL_NOISE
     noise_family: str = "gaussian"
     noise_df: float | None = None
     inputs: Any = None
+    likelihood: Likelihood = field(default=None, compare=False)  # type: ignore[assignment]
+    # The likelihood that the noise settings gave, which `dataclasses.replace` must not carry past a change.
+    _noise: Likelihood | None = field(default=None, compare=False, repr=False, kw_only=True)
 
     _refills_its_output = False
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        function = self.function
-        vars(self)["_function_fingerprint"] = (
-            function.fingerprint if isinstance(function, Recorded) else self._try()
-        )
+        is_recorded = isinstance(self.function, Recorded)
+        vars(self)["_fingerprints"] = self._recorded_fingerprints() if is_recorded else self._try()
 
-    def _checked_settings(self) -> dict[str, Any]:
+    def checked_settings(self) -> dict[str, Any]:
         if not callable(self.function):
             raise ValueError(f"function must be a callable (z, x), not {self.function!r}")
         checked: dict[str, Any] = {name: whole(name, getattr(self, name), 1) for name in ("latents", "dim")}
         if checked["latents"] > MAX_LATENTS:
             raise LimitError(f"latents must be from 1 to {MAX_LATENTS}, not {self.latents}")
-        if one_of("noise_family", self.noise_family, NOISE_FAMILIES) == "student-t":
-            checked["noise_df"] = positive("noise_df", self.noise_df)
-        elif self.noise_df is not None:
-            raise ValueError('noise_df goes with noise_family="student-t"')
-        return checked | {"noise": positive("noise", self.noise)}
+        if self.likelihood is None or self.likelihood is self._noise:
+            return checked | self._checked_noise()
+        if not isinstance(self.likelihood, Likelihood | Recorded):
+            raise ValueError(f"likelihood must be an instance of a Likelihood, not {self.likelihood!r}")
+        if (self.noise, self.noise_family, self.noise_df) != (_USUAL_NOISE, "gaussian", None):
+            raise ValueError("give either a likelihood or the settings of the noise, not both")
+        return checked
 
-    def _try(self) -> str:
-        """Check that the function is a function of one z and one x at a time; return its fingerprint."""
+    def _checked_noise(self) -> dict[str, Any]:
+        scale = positive("noise", self.noise)
+        family = one_of("noise_family", self.noise_family, ("gaussian", "laplace", "student-t"))
+        if family != "student-t" and self.noise_df is not None:
+            raise ValueError('noise_df goes with noise_family="student-t"')
+        df = positive("noise_df", self.noise_df) if family == "student-t" else None
+        additive = {"gaussian": GaussianNoise, "laplace": LaplaceNoise}
+        noise = StudentNoise(scale, df) if df else additive[family](scale)  # type: ignore[abstract]
+        return {"noise": scale, "noise_df": df, "likelihood": noise, "_noise": noise}
+
+    def _recorded_fingerprints(self) -> dict[str, str]:
+        settings = {name: getattr(self, name) for name in ("function", "likelihood")}
+        return {name: it.fingerprint for name, it in settings.items() if isinstance(it, Recorded)}
+
+    def _try(self) -> dict[str, str]:
+        """Check that the function takes one z and one x at a time, and return the code's fingerprints."""
         rng = probe_generator()
-        z, x = rng.standard_normal((67, self.latents)), self.draw_inputs(rng, 13)
-        values, corner = self.evaluate(z, x), self.evaluate(z[-1:], x[-5:])
+        z = rng.standard_normal((_TRIAL_SIZES[0], self.latents))
+        x = self.draw_inputs(rng, _TRIAL_SIZES[1])
+        values = self.evaluate(z, x)
+        corner = self.evaluate(z[-1:], x[-5:])
         held = self.function(z.copy(), x.copy())
         before = as_finite("function(z, x)", held).copy()
         self.evaluate(z[::-1], x[::-1])
@@ -76,10 +113,20 @@ class LatentPrior(Component):
                 "function(z, x)[i, j] must depend on z[i] and x[j] alone, but it changed with the other "
                 "rows or between calls; take all randomness from z, and do not normalise over a batch"
             )
-        return fingerprint(values)
+        fingerprints = {"function": fingerprint(values)}
+        if "likelihood" in self.code_settings:
+            fingerprints["likelihood"] = fingerprint(self._responses(values))
+        return fingerprints
+
+    def _responses(self, f: np.ndarray) -> np.ndarray:
+        """Return what the user's likelihood makes of these values."""
+        y = np.asarray(self.likelihood.sample(probe_generator(), f.copy()), dtype=float)
+        return np.concatenate(
+            [np.ravel(it) for it in (y, self.likelihood.log_prob(y, f), self.likelihood.mean(f))]
+        )
 
     def evaluate(self, z: np.ndarray, x: np.ndarray) -> np.ndarray:
-        """The function's values [M, P], checked. It gets copies, which it may edit."""
+        """Return the function's values [M, P]. It gets copies of `z` and `x`, which it may edit."""
         shape = len(z), len(x)
         if not all(shape):
             return np.zeros(shape)
@@ -98,46 +145,40 @@ class LatentPrior(Component):
         return values.reshape(shape)
 
     @property
-    def code_settings(self) -> tuple[str, ...]:
-        return (*super().code_settings, "function")
+    def function_size(self) -> int:
+        return self.latents
 
-    def _probed_values(self, name: str) -> np.ndarray:
-        if name != "function":
-            return super()._probed_values(name)
+    def draw(self, keys: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
+        return _LatentDraws(self, normals(keys, self.latents))
+
+    def values(self, keys: np.ndarray, x: np.ndarray, x_query: np.ndarray) -> list[np.ndarray]:
+        values = self.draw(keys)(np.concatenate([x, x_query], axis=1))  # one call a task
+        return np.split(values, [x.shape[1]], axis=1)
+
+    def solver(self, tolerance: float) -> TemperingSolver:
+        return TemperingSolver(self, tolerance)
+
+    @property
+    def code_settings(self) -> tuple[str, ...]:
+        own = ("function",) if self.likelihood is self._noise else ("function", "likelihood")
+        return (*super().code_settings, *own)
+
+    def probed_values(self, name: str) -> np.ndarray:
+        if name not in ("function", "likelihood"):
+            return super().probed_values(name)
         rng = probe_generator()
         z = rng.standard_normal((PROBE_DRAWS, self.latents))
         x = self.draw_inputs(rng, PROBE_DRAWS)
-        return np.stack([self.evaluate(z[block], x[block]) for block in slices(PROBE_DRAWS, _PROBE_BLOCK)])
-
-    @property
-    def noise_law(self) -> Noise:
-        return Noise(self.noise, self.noise_family, self.noise_df or math.inf)
-
-    def size(self, depth: int) -> int:
-        return self.latents
-
-    def draw(self, keys: np.ndarray, depth: int) -> "LatentDraws":
-        return LatentDraws(self, normals(keys, self.latents))
-
-    def values(self, keys: np.ndarray, depth: int, x: np.ndarray, x_query: np.ndarray) -> list[np.ndarray]:
-        values = self.draw(keys, depth)(np.concatenate([x, x_query], axis=1))  # one call a task
-        return np.split(values, [x.shape[1]], axis=1)
+        values = np.stack([self.evaluate(z[block], x[block]) for block in slices(PROBE_DRAWS, _PROBE_BLOCK)])
+        return values if name == "function" else self._responses(values.diagonal(0, 1, 2).copy())
 
     def describe(self) -> dict[str, Any]:
-        return super().describe() | {"function": vars(self)["_function_fingerprint"]}
+        return super().describe() | vars(self)["_fingerprints"]
 
 
 @dataclass(frozen=True)
-class LatentDraws:
-    prior: LatentPrior
+class _LatentDraws(Draws):
     z: np.ndarray  # [M, latents]
-    depth = 0
-
-    def __len__(self) -> int:
-        return len(self.z)
-
-    def __getitem__(self, rows: Any) -> "LatentDraws":
-        return LatentDraws(self.prior, self.z[rows])
 
     def __call__(self, x: np.ndarray) -> np.ndarray:
         if len(x) and not x.strides[0]:  # the same points for all

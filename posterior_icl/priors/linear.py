@@ -1,90 +1,83 @@
-"""Priors that are linear in a few known features: ridge, sparse regression and a pool of tasks."""
+"""Linear regression with Gaussian weights, dense or sparse."""
 
+import itertools
 import math
-from abc import abstractmethod
 from dataclasses import dataclass
-from functools import cached_property
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
 
-from ..checks import positive, whole
+from ..batching import slices
+from ..checks import whole
 from ..errors import LimitError
-from ..kernels.counter import derive
-from ..kernels.numba_backend import normals, uniforms
-from ..prompts import as_finite
-from ..streams import generator
-from .component import Component
-from .inputs import Recorded, fingerprint
+from ..inference import Batch, Conditioned, GaussianMixture, Particles, normals, uniforms
+from ..inference.gaussian import MAX_EXPANDED
+from ..kernels import Array, Backend
+from ..kernels.numba_backend import derive
+from .coefficients import QR_EXAMPLES, CoefficientPrior, WeightSolver
 
-MAX_DIM, MAX_SUPPORTS = 1024, 2**18
-MAX_POOL_VALUES = 2**27
+MAX_SUPPORTS = 2**18
+MAX_BLOCK_ENTRIES = 2**24  # of the covariances of all the supports together
 
-
-class FeaturePrior(Component):
-    """g(x) is `features(x)` times random coefficients."""
-
-    def features(self, x: np.ndarray) -> np.ndarray:
-        return x
-
-    def size(self, depth: int) -> int:
-        return self.dim
-
-    @abstractmethod
-    def coefficients(self, keys: np.ndarray) -> np.ndarray:
-        """[M, size]."""
-
-    def draw(self, keys: np.ndarray, depth: int) -> "FeatureDraws":
-        return FeatureDraws(self, self.coefficients(keys))
+_MAX_CONDITION = 1e12  # of a pivot; rounding then moves the variance by under 1e-3
+_ARRAYS_A_SUPPORT = 6  # of the size of its covariance, that the solver holds at once
 
 
 @dataclass(frozen=True)
-class FeatureDraws:
-    prior: FeaturePrior
-    coefficients: np.ndarray  # [M, size]
-    depth = 0
+class Linear(CoefficientPrior):
+    """Linear functions g(x) = wᵀx with Gaussian weights. The posterior mean is ridge regression.
 
-    def __len__(self) -> int:
-        return len(self.coefficients)
+    Args:
+        dim: The dimension of x, up to 1,024.
+        noise: The standard deviation of y - g(x), which is Gaussian.
+        scale: The standard deviation of each weight.
+        inputs: The distribution of x, as for `Prior`. It is standard normal by default.
 
-    def __getitem__(self, rows: Any) -> "FeatureDraws":
-        return FeatureDraws(self.prior, self.coefficients[rows])
-
-    def __call__(self, x: np.ndarray) -> np.ndarray:
-        """Each function at its own points: [M, P, d] to [M, P]."""
-        return (self.prior.features(x) @ self.coefficients[..., None])[..., 0]
-
-
-def _checked_scales(prior: Any, dim: object) -> dict[str, Any]:
-    if whole("dim", dim, 1) > MAX_DIM:
-        raise LimitError(f"{type(prior).__name__} takes dim from 1 to {MAX_DIM}, not {dim}")
-    scales = {name: positive(name, getattr(prior, name)) for name in ("noise", "scale")}
-    return {"dim": whole("dim", dim), **scales}
-
-
-@dataclass(frozen=True, eq=False)
-class Linear(FeaturePrior):
-    """g(x) = wᵀx with w ~ N(0, `scale`² I). Its posterior mean is ridge regression."""
+    Example:
+        >>> from posterior_icl import Linear, PosteriorMean
+        >>> PosteriorMean(Linear(dim=1, noise=1))([1.0], [3.0], [1.0, 2.0]).round(3)
+        array([1.5, 3. ])
+    """
 
     dim: int = 20
     noise: float = 0.1
     scale: float = 1.0
     inputs: Any = None
 
-    def _checked_settings(self) -> dict[str, Any]:
-        return _checked_scales(self, self.dim)
+    def checked_settings(self) -> dict[str, Any]:
+        return self._checked_sizes(self.dim)
 
     @property
     def nonzeros(self) -> int:
+        """The number of weights that are not zero: all of them."""
         return self.dim
 
     def coefficients(self, keys: np.ndarray) -> np.ndarray:
         return self.scale * normals(keys, self.dim)
 
+    def solver(self, tolerance: float) -> "RidgeSolver":
+        return RidgeSolver(self, tolerance)
 
-@dataclass(frozen=True, eq=False)
-class SparseLinear(FeaturePrior):
-    """As `Linear`, but w is zero outside `nonzeros` coordinates, chosen uniformly."""
+
+@dataclass(frozen=True)
+class SparseLinear(CoefficientPrior):
+    """Linear functions g(x) = wᵀx whose Gaussian weights are zero outside a few random coordinates.
+
+    Args:
+        dim: The dimension of x, up to 1,024.
+        nonzeros: The number of weights that are not zero. Every such support is equally likely.
+        noise: The standard deviation of y - g(x), which is Gaussian.
+        scale: The standard deviation of each weight in the support.
+        inputs: The distribution of x, as for `Prior`. It is standard normal by default.
+
+    Example:
+        >>> import numpy as np
+        >>> from posterior_icl import SparseLinear
+        >>> weights = SparseLinear(dim=20, nonzeros=3).functions(2)(np.eye(20))
+        >>> np.count_nonzero(weights, axis=1).tolist()
+        [3, 3]
+    """
 
     dim: int = 20
     nonzeros: int = 3
@@ -92,70 +85,110 @@ class SparseLinear(FeaturePrior):
     scale: float = 1.0
     inputs: Any = None
 
-    def _checked_settings(self) -> dict[str, Any]:
-        checked = _checked_scales(self, self.dim) | {"nonzeros": whole("nonzeros", self.nonzeros, 1)}
+    def checked_settings(self) -> dict[str, Any]:
+        checked = self._checked_sizes(self.dim) | {"nonzeros": whole("nonzeros", self.nonzeros, 1)}
         supports = math.comb(checked["dim"], checked["nonzeros"])
         if not supports:
             raise ValueError(f"nonzeros must be from 1 to dim = {self.dim}, not {self.nonzeros}")
-        if supports > MAX_SUPPORTS or supports * checked["nonzeros"] ** 2 > 64 * MAX_SUPPORTS:
+        if supports > MAX_SUPPORTS or supports * checked["nonzeros"] ** 2 > MAX_BLOCK_ENTRIES:
             raise LimitError(
                 f"dim={self.dim} with nonzeros={self.nonzeros} has {supports:,} supports; the limit is "
-                f"{MAX_SUPPORTS:,}, and {64 * MAX_SUPPORTS:,} for their number times nonzeros²"
+                f"{MAX_SUPPORTS:,}, and {MAX_BLOCK_ENTRIES:,} for their number times nonzeros²"
             )
         return checked
 
     def coefficients(self, keys: np.ndarray) -> np.ndarray:
         scores = uniforms(derive(keys, -1), self.dim)
-        kept = scores <= np.partition(scores, self.nonzeros - 1, axis=1)[:, self.nonzeros - 1, None]
-        return self.scale * normals(keys, self.dim) * kept
+        threshold = np.partition(scores, self.nonzeros - 1, axis=1)[:, self.nonzeros - 1, None]
+        return self.scale * normals(keys, self.dim) * (scores <= threshold)
+
+    def solver(self, tolerance: float) -> "RidgeSolver":
+        return RidgeSolver(self, tolerance)
 
 
-@dataclass(frozen=True, eq=False)
-class TaskPool(FeaturePrior):
-    """g(x) = wᵀx with w uniform on a finite pool, as in Raventós et al. (arXiv:2306.15063).
+@lru_cache(maxsize=8)
+def _supports(dim: int, nonzeros: int) -> tuple[np.ndarray, np.ndarray]:
+    """Return each support [S, s], and the flat positions of its block in a d × d matrix [S s²]."""
+    supports = np.array(list(itertools.combinations(range(dim), nonzeros)))
+    return supports, (supports[:, :, None] * dim + supports[:, None]).ravel()
 
-    `tasks` is the pool itself, [K, d], or a number K of vectors that `pool_seed` draws from N(0, I).
-    Either is multiplied by `scale`. A drawn pool starts with every smaller one of the same seed.
-    """
 
-    tasks: Any
-    dim: int = None  # type: ignore[assignment]  # that of the given pool, or 8
-    noise: float = 0.5
-    scale: float = 1.0
-    pool_seed: int = 0
-    inputs: Any = None
+class RidgeSolver(WeightSolver):
+    """A ridge regression on each of the S supports of size s that the prior allows."""
 
-    def _checked_settings(self) -> dict[str, Any]:
-        tasks, dim = self.tasks, 8 if self.dim is None else self.dim
-        if not isinstance(tasks, Recorded):
-            tasks = whole("tasks", tasks, 1) if np.ndim(tasks) == 0 else as_finite("tasks", tasks).copy()
-        if isinstance(tasks, np.ndarray):
-            if tasks.ndim != 2 or not tasks.size or self.dim not in (None, tasks.shape[1]):
-                expected = f"[K, {self.dim or 'd'}]"
-                raise ValueError(f"tasks must be a number or weights {expected}, not {list(tasks.shape)}")
-            dim = tasks.shape[1]
-        checked = _checked_scales(self, dim)
-        if (tasks * dim if isinstance(tasks, int) else np.size(tasks)) > MAX_POOL_VALUES:
-            raise LimitError(f"a pool holds at most {MAX_POOL_VALUES:,} weights: tasks times dim")
-        return checked | {"tasks": tasks, "pool_seed": whole("pool_seed", self.pool_seed)}
+    def values_per_prompt(self, plan: Any, n: int, points: int, refinement: int) -> int:
+        dim = self.prior.dim
+        blocks = math.comb(dim, self.prior.nonzeros) * self.prior.nonzeros**2
+        return _ARRAYS_A_SUPPORT * blocks + (dim + 1) * (min(n, QR_EXAMPLES) + dim + points)
 
-    @cached_property
-    def pool(self) -> np.ndarray:
-        """The weight vectors, [K, d]."""
-        if isinstance(self.tasks, Recorded):
-            self.tasks()
-        if isinstance(self.tasks, np.ndarray):
-            return self.scale * self.tasks
-        return self.scale * generator(self.pool_seed, "class").standard_normal((self.tasks, self.dim))
+    def condition(self, batch: Batch, refinement: int) -> Conditioned:
+        backend = batch.backend
+        count, n, dim = batch.x.shape
+        supports, cells = map(backend.constant, _supports(dim, self.prior.nonzeros))
+        factors = self.residual_factors(batch)
+        log_weights, means, precision_factors = self._fit(backend, factors, n)
+        by_support = Particles(log_weights)
 
-    @cached_property
-    def _described_tasks(self) -> int | str:
-        if isinstance(self.tasks, np.ndarray):
-            return fingerprint(self.tasks)
-        return self.tasks.fingerprint if isinstance(self.tasks, Recorded) else self.tasks
+        def average(values: Array, places: Array, size: int) -> Array:
+            weighted = by_support.weights[..., None] * values.reshape(*log_weights.shape, -1)
+            return backend.scatter_sum(weighted.reshape(count, -1), places, size)
 
-    def coefficients(self, keys: np.ndarray) -> np.ndarray:
-        return self.pool[(uniforms(keys, 1)[:, 0] * len(self.pool)).astype(int)]
+        mean = average(means, supports, dim)
+        # Kept apart from the covariance within a support, which may be smaller than its rounding error.
+        between = average(means[..., None] * means[..., None, :], cells, dim**2).reshape(count, dim, dim)
+        between -= mean[..., None] * mean[:, None]
+        identity = backend.xp.broadcast_to(backend.put(np.eye(self.prior.nonzeros)), precision_factors.shape)
+        within = average(backend.solve(precision_factors, identity), cells, dim**2).reshape(count, dim, dim)
+        moments = self.moments(batch, mean, between + within)
+        return Conditioned.exact(
+            by_support.log_total, *moments, partial(self._distribution, backend, factors, n)
+        )
 
-    def describe(self) -> dict[str, Any]:
-        return super().describe() | {"tasks": self._described_tasks}
+    def _fit(self, backend: Backend, factors: Array, n: int) -> tuple[Array, Array, Array]:
+        """Return each support's log weight [B, S], mean [B, S, s] and factor of the precision [B S, s, s]."""
+        xp = backend.xp
+        size = self.prior.nonzeros
+        supports, cells = map(backend.constant, _supports(self.prior.dim, size))
+        shape = len(factors), *supports.shape
+        products = factors.mT @ factors
+        gram = xp.take(products[:, :-1, :-1].reshape(len(factors), -1), cells, axis=1).reshape(-1, size, size)
+        moment = products[:, -1, supports].reshape(-1, 1, size)
+        factor = backend.cholesky(gram, xp.full_like(moment[:, 0], self.prior.scale**-2))
+        pivots = factor.diagonal(0, 1, 2)
+        if not (gram.diagonal(0, 1, 2) <= _MAX_CONDITION * pivots**2).all():
+            raise LimitError(
+                "float64 loses the prior beside the data: x times scale is over 1e6 times the noise, "
+                "while the examples leave a direction open; rescale x, or raise noise"
+            )
+        means = backend.solve(factor, moment).reshape(shape)
+        energy = products[:, -1, -1, None]
+        squares = energy - xp.einsum("bsi,bsi->bs", means, moment.reshape(shape))
+        if (is_delicate := energy > MAX_EXPANDED).any():
+            squares = xp.where(is_delicate, self._unexpanded_squares(backend, factors, means), squares)
+        shrinkage = xp.einsum("bsi->bs", xp.log(pivots * self.prior.scale).reshape(shape))
+        log_scale = n * self.prior.likelihood.log_peak - math.log(len(supports))
+        return log_scale - 0.5 * squares - shrinkage, means, factor
+
+    def _unexpanded_squares(self, backend: Backend, factors: Array, means: Array) -> Array:
+        """Return each support's squared residual and penalty [B, S], without cancellation."""
+        supports = backend.constant(_supports(self.prior.dim, self.prior.nonzeros)[0])
+        squares = (means**2).sum(-1) / self.prior.scale**2
+        for rows in slices(len(factors), backend.budget // (factors.shape[1] * math.prod(supports.shape))):
+            fitted = (means[rows, :, None] @ factors[rows].mT[:, supports])[:, :, 0]
+            squares[rows] += ((fitted - factors[rows, None, :, -1]) ** 2).sum(-1)
+        return squares
+
+    def _distribution(self, backend: Backend, factors: Array, n: int, row: int) -> list[GaussianMixture]:
+        supports, _ = _supports(self.prior.dim, self.prior.nonzeros)
+        log_weights, all_means, factor = self._fit(backend, factors[row : row + 1], n)
+        means = backend.get(all_means[0])
+        roots = backend.get(backend.invert_upper(factor))
+
+        def moments(chosen: np.ndarray, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            used = x.T[supports[chosen]]
+            return (means[chosen, None] @ used)[:, 0], ((roots[chosen].mT @ used) ** 2).sum(axis=1)
+
+        def root(support: int, x: np.ndarray) -> np.ndarray:
+            return x[:, supports[support]] @ roots[support]
+
+        return [GaussianMixture(backend.get(log_weights[0]), moments, root)]

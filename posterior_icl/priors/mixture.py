@@ -1,4 +1,4 @@
-"""Mixtures of priors: equations (9) and (11)."""
+"""Mixtures of priors: equations (9) and (11) of Ma, Wang and Samworth (arXiv:2510.23254)."""
 
 import math
 from collections.abc import Iterable
@@ -11,9 +11,17 @@ from .base import Prior
 
 
 class Mixture(Prior):
-    """Draw a component by `weights` (equal by default; scaled to sum to 1), then a task from it.
+    """A prior that picks a component for each task, and then draws the task from it.
 
-    Nested mixtures are flattened. Components may differ in everything but the distribution of X.
+    Args:
+        components: Priors of any families. They may differ in everything but `dim` and the distribution
+            of x. Nested mixtures are flattened.
+        weights: The probability of each, up to a factor. They are equal by default.
+
+    Example:
+        >>> from posterior_icl import Besov, Mixture
+        >>> Mixture([Besov(2), Besov(4)], weights=[3, 1]).weights
+        (0.75, 0.25)
     """
 
     def __init__(self, components: Iterable[Prior], weights: Any = None) -> None:
@@ -25,22 +33,26 @@ class Mixture(Prior):
             raise ValueError(
                 f"weights must be {len(priors)} numbers, each at least 0 and not all 0; got {shares.tolist()}"
             )
-        flat = [
-            share * weight
-            for share, prior in zip(shares.tolist(), priors, strict=True)
-            for weight in prior.weights
-        ]
+        pairs = zip(shares.tolist(), priors, strict=True)
+        flat = [share * weight for share, prior in pairs for weight in prior.weights]
         # Weights that already sum to 1 keep their bits, so that a described mixture comes back equal.
         total = 1.0 if math.isclose(math.fsum(flat), 1, rel_tol=1e-14) else math.fsum(flat)
         self._weights = tuple(weight / total for weight in flat)
         self._components = tuple(component for prior in priors for component in prior.components)
+        for prior in (self, *priors):
+            if type(prior).sample is not Prior.sample:
+                raise ValueError(
+                    f"{type(prior).__name__} redefines sample, but a Mixture and its posterior go by each "
+                    "component's draw and likelihood; define those instead"
+                )
         if not _share_inputs(self._components):
             given = {f"{it.inputs or it.default_inputs!r} with dim={it.dim}" for it in self._components}
             raise ValueError(
                 "the components of a Mixture must share their dim and inputs, within each one's domain: the "
                 f"posterior's weights assume one distribution of X. They have {' and '.join(sorted(given))}"
             )
-        self.dim, self.inputs = self._components[0].dim, self._components[0].inputs
+        self.dim = self._components[0].dim
+        self.inputs = self._components[0].inputs
 
     @property
     def components(self) -> tuple[Any, ...]:
@@ -54,13 +66,9 @@ class Mixture(Prior):
     def bound(self) -> float:
         return max(component.bound for component in self._components)
 
-    def check_inputs(self, name: str, x: np.ndarray) -> None:
-        for component in {each.domain: each for each in self._components}.values():
-            component.check_inputs(name, x)
-
     def draw_inputs(self, rng: np.random.Generator, count: int) -> np.ndarray:
         x = self._components[0].draw_inputs(rng, count)
-        if len({each.domain for each in self._components}) > 1:
+        if self.domains != self._components[0].domains:
             self.check_inputs("inputs", x)
         return x
 

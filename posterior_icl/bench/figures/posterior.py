@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import seaborn
 
-from ...priors.functions import project
+from ...priors.wavelet.features import project
 from ...streams import generator
 from ..cases import NO_SHIFT
 from ..lineup import Lineup
@@ -22,7 +22,7 @@ def draw_prompt(lineup: Lineup, n: int, stem: Path) -> None:
     """One prompt of the first component along its true direction, which no predictor is told."""
     component, seed = lineup.settings.prior.components[0], lineup.settings.seed
     rng = generator(seed, "tasks")
-    function = component.draw_functions(rng, 1, [component.depth_for(n, 1e-3)])
+    function = component.draw_functions(rng, 1, [component.truncated(n, 1e-3)])
     direction = function.groups[0].directions[0]  # type: ignore[index]
     x = component.draw_inputs(rng, n)
     y = function(x)[0] + component.noise * rng.standard_normal(n)

@@ -2,17 +2,17 @@
 
 import numpy as np
 
+from ...batching import CPU_BUDGET
 from ...threads import map_threads as map_jobs
 from ...threads import thread_count as job_count
 from .design import gram, most_crowded, scatter_sum, series_values, translate_values
 from .evidence import direction_evidence
+from .gaussians import cholesky, draw_block, invert_upper, match_sites, solve, whiten
 from .pool import pool_moments
 from .projected import weigh_projected
 from .quantiles import mixture_quantiles
-from .random import example_order, normals, prompt_keys, uniforms
-from .sites import match_sites
+from .random import derive, example_order, normals, prompt_keys, take, uniforms
 from .stationary import correlations
-from .triangular import cholesky, draw_block, invert_upper, solve, whiten
 from .weighing import as_located, locate, weigh
 
 __all__ = [
@@ -21,9 +21,11 @@ __all__ = [
     "cholesky",
     "constant",
     "correlations",
+    "derive",
     "direction_evidence",
     "draw_block",
     "example_order",
+    "full",
     "get",
     "gram",
     "invert_upper",
@@ -40,6 +42,7 @@ __all__ = [
     "scatter_sum",
     "series_values",
     "solve",
+    "take",
     "translate_values",
     "uniforms",
     "weigh",
@@ -50,7 +53,8 @@ __all__ = [
 
 xp = np
 put = constant = get = np.asarray
-budget = 2**21
+full = np.full
+budget = CPU_BUDGET
 
 # Once it has freed a block this large, glibc's allocator keeps a job's arrays for the next job. Otherwise
 # it returns them to the system, and a fifth of the time goes on faulting them in again.

@@ -24,20 +24,9 @@ def direction_evidence(
     With A = precision [F y]ᵀ[F y] + prior, for `priors` [C, m + 1, m + 1], the result is -½ log det of
     A's leading block, less half its Schur complement. m is odd and N a multiple of 16.
     """
-    size, out = priors.shape[1], np.empty((len(y), len(priors), frames.shape[3]))
-    features = aligned_empty(max(8, _FEATURE_VECTORS // size), size, WIDTH)
-    scratch = np.empty((2, WIDTH)), features, *(aligned_empty(rows, size, WIDTH) for rows in (size, size, 1))
-    _evidence(
-        np.ascontiguousarray(frames),
-        x,
-        y,
-        table.reshape(-1, table.shape[-1]),
-        len(table) - 1,
-        priors,
-        precisions,
-        *scratch,
-        out,
-    )
+    out = np.empty((len(y), len(priors), frames.shape[3]))
+    rows = table.reshape(-1, table.shape[-1])
+    _evidence(np.ascontiguousarray(frames), x, y, rows, len(table) - 1, priors, precisions, out)
     return out
 
 
@@ -136,14 +125,16 @@ def _evidence(
     cells: int,
     priors: np.ndarray,
     precisions: np.ndarray,
-    t: np.ndarray,
-    features: np.ndarray,
-    gram: np.ndarray,
-    lower: np.ndarray,
-    column: np.ndarray,
     out: np.ndarray,
 ) -> None:
-    (prompts, index_dim, dim, count), n, size = frames.shape, y.shape[1], len(gram)
+    prompts, index_dim, dim, count = frames.shape
+    n = y.shape[1]
+    size = priors.shape[1]
+    t = np.empty((2, WIDTH))
+    features = aligned_empty((max(8, _FEATURE_VECTORS // size), size, WIDTH))
+    gram = aligned_empty((size, size, WIDTH))
+    lower = aligned_empty((size, size, WIDTH))
+    column = aligned_empty((1, size, WIDTH))
     for prompt in range(prompts):
         for first in range(0, count, WIDTH):
             for row in range(size):

@@ -18,7 +18,7 @@ def pool_moments(pool: np.ndarray, factors: np.ndarray) -> tuple[np.ndarray, np.
     prompts, dim = len(factors), pool.shape[1]
     tiles = max(1, _BLOCK_VALUES // (WIDTH * dim))
     reference, sums = np.full(prompts, -np.inf), np.zeros((prompts, dim + 1, dim + 1))
-    scratch = aligned_empty(tiles, dim + 1, WIDTH), aligned_empty(tiles, WIDTH), np.empty(tiles, np.int64)
+    scratch = aligned_empty((tiles, dim + 1, WIDTH)), aligned_empty((tiles, WIDTH)), np.empty(tiles, np.int64)
     _pool_moments(pool, np.ascontiguousarray(factors), *scratch, reference, sums)
     return reference, sums
 

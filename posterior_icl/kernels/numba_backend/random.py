@@ -1,15 +1,45 @@
-"""Random numbers and keys."""
+"""Keys, random numbers, and picking particles at random positions."""
 
 import numpy as np
 
+from .. import counter
 from ..compiling import kernel
-from ..counter import UNIT, derive, grid_point
+from ..counter import UNIT, grid_point
 from ..elementwise import normal_quantile
 from ..lanes import WIDTH, load_first, store_first
 
 
+def derive(keys: np.ndarray, positions: int | np.ndarray) -> np.ndarray:
+    """Return a further key for each of the keys [B] and positions [B]. Either may be a single one."""
+    keys, positions = np.broadcast_arrays(keys, positions)
+    out = keys.copy()
+    _derive(out, positions.astype(np.int64))
+    return out
+
+
+@kernel
+def _derive(keys: np.ndarray, positions: np.ndarray) -> None:
+    for row in range(len(keys)):
+        keys[row] = counter.derive(keys[row], positions[row])
+
+
 def uniforms(keys: np.ndarray, count: int) -> np.ndarray:
-    """The first `count` uniforms of each key: [*keys.shape, count]."""
+    """Return random numbers that are uniform on (0, 1), and depend on their key alone.
+
+    Args:
+        keys: An array of int64.
+        count: How many numbers to draw for each key. A larger count continues the same numbers.
+
+    Returns:
+        An array [*keys.shape, count].
+
+    Example:
+        >>> import numpy as np
+        >>> from posterior_icl.inference import uniforms
+        >>> first, other, again = uniforms(np.array([7, 8, 7]), 5)
+        >>> bool((first == again).all()), bool((first == other).any())
+        (True, False)
+    """
     out = np.empty((keys.size, count))
     _uniforms(keys.flatten(), out)
     return out.reshape(*keys.shape, count)
@@ -24,7 +54,24 @@ def _uniforms(keys: np.ndarray, out: np.ndarray) -> None:
 
 
 def normals(keys: np.ndarray, count: int) -> np.ndarray:
-    """The normal quantiles of `uniforms`."""
+    """Return standard normal numbers that depend on their key alone.
+
+    They are the normal quantiles of `uniforms`, so the two are not independent for one key. Draw all that
+    a task needs in one call, and split the columns.
+
+    Args:
+        keys: An array of int64.
+        count: How many numbers to draw for each key.
+
+    Returns:
+        An array [*keys.shape, count].
+
+    Example:
+        >>> import numpy as np
+        >>> from posterior_icl.inference import normals
+        >>> float(normals(np.arange(100), 100).std().round(1))
+        1.0
+    """
     values = uniforms(keys, count)
     _to_normals(values.reshape(-1))
     return values
@@ -37,15 +84,31 @@ def _to_normals(values: np.ndarray) -> None:
         store_first(values, first, normal_quantile(load_first(values, first, left)), left)
 
 
+def take(values: np.ndarray, positions: np.ndarray) -> np.ndarray:
+    """Return the particles of `values` [B, ..., N] at `positions` [B, M], as [B, ..., M]."""
+    rows = np.ascontiguousarray(values).reshape(len(values), -1, values.shape[-1])
+    out = np.empty((*rows.shape[:2], positions.shape[1]))
+    _take(rows, np.ascontiguousarray(positions), out)
+    return out.reshape(*values.shape[:-1], -1)
+
+
+@kernel
+def _take(values: np.ndarray, positions: np.ndarray, out: np.ndarray) -> None:
+    for problem in range(len(values)):
+        for row in range(values.shape[1]):
+            for place in range(positions.shape[1]):
+                out[problem, row, place] = values[problem, row, np.uint64(positions[problem, place])]
+
+
 def prompt_keys(x: np.ndarray, y: np.ndarray, key: int) -> np.ndarray:
-    """A key for each prompt, [B], unchanged by the order of its examples and by rounding to float32."""
+    """Return a key for each prompt, which ignores the order of its examples and rounding to float32."""
     out = np.empty(len(x), dtype=np.int64)
     _prompt_keys(x, y, key, out)
     return out
 
 
 def example_order(x: np.ndarray, y: np.ndarray, key: int) -> np.ndarray:
-    """Shuffles a prompt by its values, so that its start is a fair sample in whatever order it came."""
+    """Shuffle a prompt by its values, so that its start is a fair sample in whatever order it came."""
     return prompt_keys(x[:, None], y[:, None], key).argsort()
 
 
@@ -55,8 +118,10 @@ def _prompt_keys(x: np.ndarray, y: np.ndarray, key: int, out: np.ndarray) -> Non
         combined = 0
         for example in range(x.shape[1]):
             # Adding zero turns -0.0 into 0.0.
-            bits = derive(key, np.int64(np.float32(y[prompt, example] + 0.0).view(np.int32)))
+            bits = counter.derive(key, np.int64(np.float32(y[prompt, example] + 0.0).view(np.int32)))
             for axis in range(x.shape[2]):
-                bits = derive(bits, np.int64(np.float32(x[prompt, example, axis] + 0.0).view(np.int32)))
+                bits = counter.derive(
+                    bits, np.int64(np.float32(x[prompt, example, axis] + 0.0).view(np.int32))
+                )
             combined += bits
-        out[prompt] = derive(key, combined)
+        out[prompt] = counter.derive(key, combined)

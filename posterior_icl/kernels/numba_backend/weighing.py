@@ -63,7 +63,7 @@ def weigh(
         (corners.ravel(), values.ravel()) for corners, values in (examples, queries)
     )
     settings = round(coefficients.shape[1] ** (1 / dim)), 0.5 / noise**2
-    scratch = aligned_empty(coefficients.shape[1], WIDTH), np.empty(WIDTH)
+    scratch = aligned_empty((coefficients.shape[1], WIDTH)), np.empty(WIDTH)
     data = coefficients, _tiles(coefficients, y.size), flat_examples, y, flat_queries
     _weigh(layout_of(dim, width), *data, *settings, *scratch, sums)
     return sums

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from ...batching import slices
+from ...batching import CPU_BUDGET, slices
 from ...threads import serial_blas
 from ..counter import UNIT, derive, grid_point
 from ..stationary import correlation
@@ -42,8 +42,11 @@ class TorchBackend:
             self._constants[id(array)] = array, self.put(array)
         return self._constants[id(array)][1]
 
-    def get(self, array: Tensor) -> np.ndarray:
-        return array.cpu().numpy()
+    def get(self, array: Any) -> np.ndarray:
+        return array.cpu().numpy() if isinstance(array, Tensor) else np.asarray(array)
+
+    def full(self, shape: tuple[int, ...], value: float) -> Tensor:
+        return torch.full(shape, value, dtype=torch.float64, device=self.device)
 
     def job_count(self) -> int:
         return 1
@@ -51,6 +54,13 @@ class TorchBackend:
     def map_jobs(self, function: Callable[[Any], Any], jobs: Sequence[Any]) -> list[Any]:
         with serial_blas():
             return [function(job) for job in jobs]
+
+    def derive(self, keys: Tensor, positions: Any) -> Tensor:
+        return derive(keys, positions)
+
+    def take(self, values: Tensor, positions: Tensor) -> Tensor:
+        spread = positions.reshape(len(positions), *[1] * (values.ndim - 2), -1)
+        return values.gather(-1, spread.expand(*values.shape[:-1], -1))
 
     def uniforms(self, keys: Tensor, count: int) -> Tensor:
         return (grid_point(keys[..., None], torch.arange(count, device=keys.device)).double() + 0.5) * UNIT
@@ -230,6 +240,6 @@ def _compiled(function: Callable[..., Any]) -> Callable[..., Any]:
 
 def _budget(device: torch.device) -> int:
     if device.type != "cuda":
-        return 2**21
+        return CPU_BUDGET
     idle = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
     return min(2**28, (torch.cuda.mem_get_info(device)[0] + idle) // (8 * _ARRAYS_A_JOB))

@@ -1,0 +1,20 @@
+"""The interface of a solver, and the algorithms that solvers share. Nothing here knows a family of priors."""
+
+from ..kernels.numba_backend import normals, uniforms
+from .smc import Particles, Targets, smc
+from .solver import Batch, Conditioned, Diagnostics, GaussianMixture, Solver
+from .tempering import TemperingSolver
+
+__all__ = [
+    "Batch",
+    "Conditioned",
+    "Diagnostics",
+    "GaussianMixture",
+    "Particles",
+    "Solver",
+    "Targets",
+    "TemperingSolver",
+    "normals",
+    "smc",
+    "uniforms",
+]

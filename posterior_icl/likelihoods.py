@@ -1,0 +1,138 @@
+"""Likelihoods: the only code that knows how a response y comes from a function's value f."""
+
+import math
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+
+import numpy as np
+
+__all__ = ["Likelihood"]
+
+
+class Likelihood(ABC):
+    """The distribution of a response y, given the value f that a task's function has at its input.
+
+    A subclass defines `sample`, `log_prob` and `mean`, which all work elementwise on NumPy arrays. The
+    regression function g, which predictors are scored against, is `mean(f)`.
+
+    Example:
+        >>> import numpy as np
+        >>> from scipy import stats
+        >>> from posterior_icl import LatentPrior, Likelihood
+        >>> class Counts(Likelihood):
+        ...     def sample(self, rng, f):
+        ...         return rng.poisson(np.exp(f))
+        ...     def log_prob(self, y, f):
+        ...         return stats.poisson.logpmf(y, np.exp(f))
+        ...     def mean(self, f):
+        ...         return np.exp(f)
+        >>> prior = LatentPrior(lambda z, x: z @ x.T, latents=1, likelihood=Counts())
+        >>> y = prior.sample(5, n=10).y
+        >>> bool((y == y.round()).all())
+        True
+    """
+
+    @abstractmethod
+    def sample(self, rng: np.random.Generator, f: np.ndarray) -> np.ndarray:
+        """Draw one response for each value in `f`, with all randomness from `rng`."""
+
+    @abstractmethod
+    def log_prob(self, y: np.ndarray, f: np.ndarray) -> np.ndarray:
+        """Return the log density or log probability of each `y` given `f`. The two broadcast."""
+
+    @abstractmethod
+    def mean(self, f: np.ndarray) -> np.ndarray:
+        """Return the expectation of the response for each value in `f`."""
+
+    def log_likelihood(self, y: np.ndarray, f: np.ndarray) -> np.ndarray:
+        """Return `log_prob` summed over the last axis. Samplers spend their time here."""
+        return self.log_prob(y, f).sum(axis=-1)
+
+    def marginal_variance(self, variance: np.ndarray) -> np.ndarray | None:
+        """Return the variance of y if a Gaussian f of this `variance` makes y Gaussian around its mean.
+
+        It is None otherwise. Quantiles of y are then simulated, and densities are ratios of evidences.
+        """
+        return None
+
+    @property
+    def log_peak(self) -> float:
+        """An upper bound on `log_prob`. A finite one saves work in mixtures and in `log_density`."""
+        return math.inf
+
+    @property
+    def noise_scale(self) -> float:
+        """The typical size of y - g, or infinity if there is none. It serves to spot absurd responses."""
+        return math.inf
+
+
+@dataclass(frozen=True)
+class _AdditiveNoise(Likelihood):
+    """y is f plus symmetric noise. `scale` is as in SciPy: the standard deviation only for the Gaussian."""
+
+    scale: float
+
+    def __init_subclass__(cls) -> None:
+        # Closed forms and fast paths rely on these classes, and would ignore what a subclass redefines.
+        if cls.__module__ != __name__:
+            raise TypeError(f"{cls.__name__} must derive from Likelihood, not from a built-in noise")
+
+    @abstractmethod
+    def log_likelihood(self, y: np.ndarray, f: np.ndarray) -> np.ndarray: ...
+
+    def log_prob(self, y: np.ndarray, f: np.ndarray) -> np.ndarray:
+        return self.log_likelihood(y[..., None], f[..., None])
+
+    def mean(self, f: np.ndarray) -> np.ndarray:
+        return f
+
+    @property
+    def noise_scale(self) -> float:
+        return self.scale
+
+
+class GaussianNoise(_AdditiveNoise):
+    def sample(self, rng: np.random.Generator, f: np.ndarray) -> np.ndarray:
+        return f + self.scale * rng.standard_normal(f.shape)
+
+    def log_likelihood(self, y: np.ndarray, f: np.ndarray) -> np.ndarray:
+        residuals = f - y
+        squares = np.einsum("...i,...i->...", residuals, residuals)
+        return residuals.shape[-1] * self.log_peak - squares * (0.5 / self.scale**2)
+
+    def marginal_variance(self, variance: np.ndarray) -> np.ndarray:
+        return variance + self.scale**2
+
+    @property
+    def log_peak(self) -> float:
+        return -math.log(math.sqrt(math.tau) * self.scale)
+
+
+class LaplaceNoise(_AdditiveNoise):
+    def sample(self, rng: np.random.Generator, f: np.ndarray) -> np.ndarray:
+        return f + self.scale * rng.laplace(size=f.shape)
+
+    def log_likelihood(self, y: np.ndarray, f: np.ndarray) -> np.ndarray:
+        distances = np.abs(f - y)
+        return distances.shape[-1] * self.log_peak - np.einsum("...i->...", distances) / self.scale
+
+    @property
+    def log_peak(self) -> float:
+        return -math.log(2 * self.scale)
+
+
+@dataclass(frozen=True)
+class StudentNoise(_AdditiveNoise):
+    df: float
+
+    def sample(self, rng: np.random.Generator, f: np.ndarray) -> np.ndarray:
+        return f + self.scale * rng.standard_t(self.df, f.shape)
+
+    def log_likelihood(self, y: np.ndarray, f: np.ndarray) -> np.ndarray:
+        terms = np.log(1 + np.square(f - y) * (1 / (self.df * self.scale**2)))
+        return terms.shape[-1] * self.log_peak - np.einsum("...i->...", terms) * ((self.df + 1) / 2)
+
+    @property
+    def log_peak(self) -> float:
+        log_ratio = math.lgamma((self.df + 1) / 2) - math.lgamma(self.df / 2)
+        return log_ratio - math.log(math.sqrt(math.pi * self.df) * self.scale)

@@ -1,0 +1,198 @@
+"""`method="auto"`: each component's solver, refined prompt by prompt until the tolerance is met."""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import pairwise
+
+import numpy as np
+
+from ..batching import MAX_PROMPT_VALUES, tapering_slices
+from ..inference import Batch
+from ..inference.failures import Failure
+from ..inference.smc import TINY
+from ..inference.solver import PROBES
+from ..kernels import Backend
+from ..kernels.numba_backend import prompt_keys
+from ..priors import Prior
+from ..priors.inputs import probe_generator
+from ..prompts import Prompts
+from ..streams import Seed, generator, keys
+from .distribution import Part
+from .posterior import Posterior
+from .replicates import Replicates
+from .solvers import Solution, Solvers
+
+MAX_REFINEMENT = 6
+
+_FEWEST_OF_A_BATCH = 8  # a batch under 1 in so many of the largest spends its time in Python
+_CHECKS = (
+    Failure.MC_ERROR,
+    Failure.LOW_ESS,
+    Failure.EVIDENCE_ERROR,
+    Failure.REPLICATES_DISAGREE,
+    Failure.MISSED_MODE,
+)
+
+Visitor = Callable[[int, int, list[Part]], None]  # is given a prompt's row, its key and its whole posterior
+
+
+@dataclass(frozen=True)
+class _Job:
+    """Some prompts, at some of their queries, that go to the solvers together."""
+
+    rows: np.ndarray
+    queries: slice
+    lack_of_fit: np.ndarray  # of each row, as far as is known
+    refinement: int = 0
+    plans: tuple[Hashable, ...] = ()  # of each solver
+
+    def only(self, chosen: np.ndarray | slice | list[int]) -> "_Job":
+        return replace(self, rows=self.rows[chosen], lack_of_fit=self.lack_of_fit[chosen])
+
+
+class AutoMethod:
+    """Answers prompts to a `tolerance`, with at most `most_draws` for one prompt and component."""
+
+    def __init__(self, prior: Prior, tolerance: float, most_draws: float, seed: Seed) -> None:
+        self.tolerance = tolerance
+        self._most_draws = most_draws
+        self._solvers = Solvers(prior, tolerance)
+        self._probes = prior.draw_inputs(probe_generator(), 0 if self._solvers.are_exact else PROBES)
+        self._key = int(keys(generator(seed, "oracle"), 1)[0])
+
+    def check(self, n: int) -> None:
+        self._solvers.check(n)
+
+    def __call__(self, backend: Backend, prompts: Prompts, visit: Visitor | None = None) -> Posterior:
+        count, queries, _ = prompts.x_query.shape
+        self.check(prompts.y.shape[1])
+        pointwise = np.empty((3, count, queries))
+        by_prompt = np.empty((2, count))
+        component_probs = np.empty((count, len(self._solvers.owners)))
+
+        def refine(first: _Job) -> None:
+            """This is the refinement loop: solve, keep what passes, and queue the rest again."""
+            queue = [first]
+            while queue:
+                job = queue.pop()
+                batch = self._batch(backend, prompts, job)
+                solution = self._solvers.condition(batch, job.plans, job.refinement)
+                replicates = Replicates(solution.log_mass, solution.ess)
+                moments = replicates.moments(solution.mean, solution.variance)
+                is_done, later = self._judge(prompts, job, solution, replicates, moments)
+                queue += [part for each in later for part in self._split(backend, prompts, each)]
+
+                rows = job.rows[is_done]
+                pointwise[:, rows, job.queries] = moments[:, is_done, len(self._probes) :]
+                by_prompt[:, rows] = replicates.ess[is_done], replicates.log_evidence[is_done]
+                component_probs[rows] = replicates.component_probs[is_done]
+                for position in np.flatnonzero(is_done).tolist() if visit else ():
+                    visit(job.rows[position], batch.keys[position], solution.parts(position))  # type: ignore[misc]
+
+        everything = _Job(np.arange(count), slice(0, queries), np.ones(count))
+        planned = self._planned(prompts, everything) if count else []
+        workers = backend.job_count()
+        jobs = [
+            part for each in planned for part in self._split(backend, prompts, each, workers, bool(visit))
+        ]
+        backend.map_jobs(refine, sorted(jobs, key=lambda job: -len(job.rows)))
+        return Posterior(*pointwise, *by_prompt, component_probs)  # type: ignore[call-arg]
+
+    def _batch(self, backend: Backend, prompts: Prompts, job: _Job) -> Batch:
+        x = prompts.x[job.rows]
+        y = prompts.y[job.rows]
+        probes = np.broadcast_to(self._probes, (len(x), *self._probes.shape))
+        points = np.concatenate([probes, prompts.x_query[job.rows, job.queries]], axis=1)
+        return Batch(x, y, points, prompt_keys(x, y, self._key), backend)
+
+    def _judge(
+        self, prompts: Prompts, job: _Job, solution: Solution, replicates: Replicates, moments: np.ndarray
+    ) -> tuple[np.ndarray, list[_Job]]:
+        """Return which prompts are answered, and jobs for the others; or raise `ConvergenceError`."""
+        is_done = np.ones(len(job.rows), dtype=bool)
+        later = []
+        if not self._solvers.are_exact:
+            errors = self._errors(solution, replicates, moments)
+            is_done = errors.max(axis=0) <= self.tolerance
+            if not is_done.all():
+                self._check_refinement(job, prompts.y.shape[1], solution, errors, ~is_done)
+                later.append(replace(job.only(~is_done), refinement=job.refinement + 1))
+
+        # A prompt that turns out not to fit the prior starts again, if that changes a solver's plan.
+        likeliest = replicates.component_probs.argmax(axis=1)
+        lack_of_fit = solution.lack_of_fit[np.arange(len(likeliest)), likeliest]
+        if (is_worse := is_done & (lack_of_fit > job.lack_of_fit)).any():
+            in_doublings = 2 ** np.ceil(np.log2(lack_of_fit[is_worse]))  # so that prompts share their plans
+            again = _Job(job.rows[is_worse], job.queries, in_doublings)
+            for replanned in self._planned(prompts, again):
+                if replanned.plans != job.plans:
+                    later.append(replanned)
+                    is_done &= ~np.isin(job.rows, replanned.rows)
+        return is_done, later
+
+    def _errors(self, solution: Solution, replicates: Replicates, moments: np.ndarray) -> np.ndarray:
+        """Return the figure that each of the `_CHECKS` holds to the tolerance, [checks, B]."""
+        at_probes = moments[..., : len(self._probes)]
+        _, variance, squared_error = np.vecdot(at_probes, at_probes)
+        in_doubt = np.vecdot(replicates.component_probs, solution.missed_mode)
+        return np.array(
+            [
+                np.sqrt(squared_error / (variance + TINY)),
+                replicates.ess**-0.5 / solution.evidence_slack,
+                replicates.evidence_error / solution.evidence_slack,
+                replicates.unseen_weight(self._solvers.owners),
+                np.sqrt(in_doubt) / solution.evidence_slack,
+            ]
+        )
+
+    def _check_refinement(
+        self, job: _Job, n: int, solution: Solution, errors: np.ndarray, has_failed: np.ndarray
+    ) -> None:
+        """Raise `ConvergenceError` unless the prompts that failed may have another refinement."""
+        refinement = job.refinement + 1
+        needed = solution.solvers_of(has_failed)
+        is_capped = any(solver.draws(refinement) > self._most_draws for solver, _ in needed)
+        is_affordable = all(solver.can_afford(plan, n, refinement) for solver, plan in needed)
+        if refinement <= MAX_REFINEMENT and is_affordable and not is_capped:
+            return
+        limit = f"draws={self._most_draws}" if is_capped else "the most draws that fit"
+        raise _CHECKS[errors.max(axis=1).argmax()].error(
+            f" on {has_failed.sum()} prompt(s), first at {job.rows[has_failed][0]}: with {limit}, the "
+            f"error is {errors.max():.2g} and tolerance={self.tolerance:g}. That happens when many "
+            "coefficients are half resolved, many far-apart modes fit, or the data lie far outside the "
+            "prior; raise tolerance or noise"
+        )
+
+    def _planned(self, prompts: Prompts, job: _Job) -> list[_Job]:
+        """Return the job's prompts, grouped by the solvers' plans for them."""
+        if (needed := self._solvers.draws(0)) > self._most_draws:
+            raise Failure.TOO_FEW_DRAWS.error(
+                f": tolerance={self.tolerance:g} needs at least {needed:,} draws, and draws={self._most_draws}"
+            )
+        x = prompts.x if len(job.rows) == len(prompts.x) else prompts.x[job.rows]
+        groups = defaultdict(list)
+        for position, plans in enumerate(self._solvers.plans(x, job.lack_of_fit)):
+            groups[plans].append(position)
+        return [replace(job.only(positions), plans=plans) for plans, positions in groups.items()]
+
+    def _split(
+        self, backend: Backend, prompts: Prompts, job: _Job, workers: int = 1, is_slow: bool = False
+    ) -> list[_Job]:
+        """Return jobs that each fit in memory, and are many enough to keep the workers busy."""
+        values_at = partial(self._solvers.values_per_prompt, job.plans, prompts.y.shape[1], job.refinement)
+        queries = job.queries.stop - job.queries.start
+        values = values_at(len(self._probes) + queries)
+        # A prompt with a great many queries is solved once for each block of them, to the same posterior.
+        blocks = math.ceil(max(values - values_at(len(self._probes)), 1) / MAX_PROMPT_VALUES)
+        edges = [job.queries.start + queries * block // blocks for block in range(blocks + 1)]
+
+        largest = backend.budget // values
+        fewest = self._solvers.prompts_per_thread
+        if fewest is None:
+            fewest = largest // _FEWEST_OF_A_BATCH
+            workers = workers if is_slow or len(job.rows) > fewest else 1
+        parts = tapering_slices(len(job.rows), largest, workers, fewest)
+        return [replace(job.only(part), queries=slice(*ends)) for part in parts for ends in pairwise(edges)]
