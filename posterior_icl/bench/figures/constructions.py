@@ -5,8 +5,9 @@ from typing import Any
 
 import pandas as pd
 
+from ...figure_style import PALETTE, panels, shared_legend
 from ..scoring import ORACLE, TRANSFORMER
-from .style import PALETTE, look, panels, shared_legend
+from .style import look
 
 _LASSO_AXES = {"examples": "examples $N$", "features": "features $n$", "depth": "depth $L$"}
 

@@ -9,8 +9,9 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
+from ...figure_style import draw_band, panels, shared_legend
 from ..scoring import ORACLE, ORACLES
-from .style import drawable_interval, is_model, look, panels, shared_legend, title
+from .style import drawable_interval, is_model, look, title
 
 
 def draw_curves(risks: pd.DataFrame, rates: pd.DataFrame, folder: Path) -> None:
@@ -57,7 +58,7 @@ def _draw_with_bands(panel: Axes, rows: pd.DataFrame, name: str) -> None:
         style = look(str(predictor), rows["predictor"])
         panel.plot(curve["n"], curve[name], **style)
         band = drawable_interval(panel, curve["n"], curve, name, style["color"])
-        panel.fill_between(curve["n"], *band, color=style["color"], alpha=0.18, linewidth=0)
+        draw_band(panel, curve["n"], *band, style["color"])
 
 
 def _draw_theory(panel: Axes, rows: pd.DataFrame, rates: pd.DataFrame) -> None:

@@ -5,13 +5,14 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from ...figure_style import PALETTE, panels, shared_legend
 from ...priors import Besov, WaveletPrior
 from ..cases import Case
 from ..rate_range import RateTarget
 from ..runner import Results
 from ..scoring import ORACLE, TRANSFORMER
 from .posterior import draw_component_probs, draw_prompt
-from .style import PALETTE, drawable_interval, look, panels, shared_legend, shift_label
+from .style import drawable_interval, look, shift_label
 
 
 def draw_paper_figures(results: Results, n: int) -> None:

@@ -6,12 +6,13 @@ from pathlib import Path
 import numpy as np
 import seaborn
 
+from ...figure_style import PALETTE, panels, shared_legend
 from ...priors.functions import project
 from ...streams import generator
 from ..cases import NO_SHIFT
 from ..lineup import Lineup
 from ..scoring import ORACLE
-from .style import PALETTE, look, panels, shared_legend, title
+from .style import look, title
 
 _LENGTHS = (2, 4, 8, 16, 32, 64, 128, 256, 512)
 _PROMPTS = 32
