@@ -7,6 +7,7 @@ import pandas as pd
 
 from ..priors import Prior, WaveletPrior
 from ..priors.divergence import chi_square
+from ..risks import reported_mean
 from .cases import WHOLE_PRIOR
 from .scoring import ORACLE, ORACLES
 from .summary import Sample
@@ -19,7 +20,7 @@ def bound_table(samples: Sequence[Sample], prior: Prior) -> pd.DataFrame:
     """The rows of bound.csv: inequality (4) for each predictor, clipped to [-R, R].
 
     `risk` is the left side. `shift_term` is 4R √((χ²(μ, π) + 1) `excess`), where `excess` is the
-    predictor's excess π-risk, and `oracle_term` is twice the risk of g_π under μ.
+    predictor's excess risk under π, and `oracle_term` is twice the risk of g_π under μ.
     """
     under_prior = {sample.n: sample for sample in samples if sample.case.beta == WHOLE_PRIOR}
     rows = []
@@ -34,9 +35,9 @@ def bound_table(samples: Sequence[Sample], prior: Prior) -> pd.DataFrame:
             if predictor in ORACLES:
                 continue
             risk, se = sample.mean(predictor, "clipped_error")
-            excess, excess_se = under_prior[sample.n].mean(predictor, "clipped_distance")
-            # The estimate of a tiny excess can be negative, and ∞ × 0 is no bound.
-            product = (divergence + 1) * max(excess, 0) if divergence < math.inf else math.inf
+            excess, excess_se = reported_mean(under_prior[sample.n].values(predictor, "clipped_distance"))
+            # The estimate of a tiny excess can be zero, and ∞ × 0 is no bound.
+            product = (divergence + 1) * excess if divergence < math.inf else math.inf
             shift_term = 4 * prior.bound * math.sqrt(product)
             labels = predictor, case.beta, case.shift, sample.n
             sides = risk, se, shift_term + oracle_term, shift_term, oracle_term

@@ -30,7 +30,7 @@ def evaluate(
     conditional: bool = True,
     progress: bool = False,
 ) -> pd.DataFrame:
-    """The excess risk (2) of each predictor, beside that of the posterior mean under `prior`.
+    """The risk of each predictor, beside that of the posterior mean under `prior`.
 
     A predictor is a callable from NumPy arrays x [B, n, d], y [B, n] and x_query [B, q, d] to
     [B, q], a torch module with that signature, or a scikit-learn regressor; `adapters` has others.

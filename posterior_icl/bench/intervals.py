@@ -10,13 +10,12 @@ A Pareto tail of shape 1 has no mean. When the estimated shape comes near that, 
 """
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.special import stdtrit
 
-Strata = Sequence[tuple[float, np.ndarray]]  # independent samples, each with its weight in the mean
+from ..risks import Strata, mean_and_error, reported_mean
 
 # The first four were set on simulated scores. benchmarks/interval_coverage.py checks them on fresh ones.
 TAIL_ALLOWANCE = 0.4  # times the expected excess of a Pareto tail over the largest value
@@ -37,15 +36,6 @@ class Estimate:
     se: float
     low: float
     high: float
-
-
-def mean_and_error(strata: Strata) -> tuple[float, float]:
-    """Return the weighted mean and its standard error, which is NaN unless the mean is finite."""
-    mean = float(sum(weight * values.mean() for weight, values in strata))
-    if not math.isfinite(mean):
-        return mean, math.nan
-    variance = sum(weight**2 * values.var(ddof=1) / len(values) for weight, values in strata)
-    return mean, math.sqrt(variance)
 
 
 def tail_shape(values: np.ndarray) -> float:
@@ -71,7 +61,7 @@ def mean_estimate(strata: Strata, allowance: float = TAIL_ALLOWANCE) -> Estimate
     shape = tail_shape(_terms(strata)) if allowance else 0.0
     low = mean - _student_quantile(strata) * se
     high = mean + _upper_margin(strata, deviations, shape, allowance)
-    return Estimate(max(mean, 0.0), se, max(low, 0.0), max(high, 0.0))
+    return Estimate(*reported_mean(strata), max(low, 0.0), max(high, 0.0))
 
 
 def risk_estimates(errors: Strata, expected_errors: Strata) -> tuple[Estimate, Estimate]:

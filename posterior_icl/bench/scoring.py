@@ -11,6 +11,7 @@ from ..errors import ConvergenceError
 from ..oracle import Posterior, PosteriorMean
 from ..priors import Prior, Tasks, same_distribution
 from ..prompts import as_numpy, first_position
+from ..risks import mean_squares, oracle_distances
 
 Predictor = Callable[[Any, Any, Any], Any]
 
@@ -40,17 +41,14 @@ class Reference:
     ) -> "Reference":
         """Build one from arrays [B, q]. `informed` is the mean and `std` under the test distribution."""
         informed_mean, informed_std = informed or (np.full_like(mean, np.nan),) * 2
-        return cls(mean, np.mean(mc_error**2, axis=1), informed_mean, np.mean(informed_std**2, axis=1))
+        return cls(mean, mean_squares(mc_error), informed_mean, mean_squares(informed_std))
 
     def score(self, prediction: np.ndarray, truth: np.ndarray, bound: float) -> np.ndarray:
         scores = np.full(len(prediction), np.nan, SCORE)
         for prefix, values in (("", prediction), ("clipped_", prediction.clip(-bound, bound))):
-            scores[prefix + "error"] = np.mean((values - truth) ** 2, axis=1)
-            gap = np.mean((values - self.oracle_mean) ** 2, axis=1)
-            # The oracle's Monte Carlo error inflates every gap but that of an exact copy.
-            scores[prefix + "distance"] = np.where(gap > 0, gap - self.mc_variance, 0)
-        informed_gap = np.mean((prediction - self.informed_mean) ** 2, axis=1)
-        scores["expected_error"] = informed_gap + self.informed_variance
+            scores[prefix + "error"] = mean_squares(values - truth)
+            scores[prefix + "distance"] = oracle_distances(values, self.oracle_mean, self.mc_variance)
+        scores["expected_error"] = mean_squares(prediction - self.informed_mean) + self.informed_variance
         return scores
 
 

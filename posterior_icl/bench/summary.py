@@ -7,13 +7,12 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from ..risks import Strata, mean_and_error
 from .cases import Case
 from .intervals import (
     TAIL_ALLOWANCE,
     Estimate,
-    Strata,
     distance_estimate,
-    mean_and_error,
     ratio_estimate,
     risk_estimates,
 )

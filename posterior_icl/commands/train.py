@@ -73,7 +73,12 @@ _GPU_WORKERS = 4
 @click.option("--device", default="cpu", show_default=True, help="cpu, cuda or cuda:N.")
 @click.option("--compile/--no-compile", default=None, help="Use torch.compile.  [default: on a GPU]")
 @click.option("--workers", type=int, help=f"Processes that draw prompts.  [default: {_GPU_WORKERS} on a GPU]")
-@click.option("--oracle/--no-oracle", default=True, show_default=True, help="Log the excess risk.")
+@click.option(
+    "--oracle/--no-oracle",
+    default=True,
+    show_default=True,
+    help="Log the Bayes risk, and the excess risk above it.",
+)
 @click.option("--validation-prompts", default=256, show_default=True, help="At each validated n.")
 @click.option(
     "--report-every", type=int, help="Steps between checkpoints.  [default: a twentieth of the run]"

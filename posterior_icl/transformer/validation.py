@@ -7,7 +7,9 @@ from collections.abc import Callable
 
 import numpy as np
 
+from posterior_icl.oracle import PosteriorMean
 from posterior_icl.priors import Prior
+from posterior_icl.risks import mean_squares, oracle_distances, reported_mean
 
 Predictor = Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]
 
@@ -18,35 +20,32 @@ class Validation:
     """Prompts at the shortest, a middle and the longest n, the same for every run on one prior."""
 
     def __init__(
-        self, prior: Prior, lengths: tuple[int, int], prompts: int, oracle: Predictor | None
+        self, prior: Prior, lengths: tuple[int, int], prompts: int, oracle: PosteriorMean | None
     ) -> None:
         middle = round(math.sqrt(lengths[0] * lengths[1]))
         self._tasks = {
             n: prior.sample(prompts, n=n, queries=_QUERIES, seed=(0, n), stream="validation")
             for n in sorted({*lengths, middle})
         }
-        self._posterior_means = {
-            n: oracle(tasks.x, tasks.y, tasks.x_query) for n, tasks in self._tasks.items() if oracle
+        self._posteriors = {
+            n: oracle.posterior(tasks.x, tasks.y, tasks.x_query) for n, tasks in self._tasks.items() if oracle
         }
 
     def score(self, predictor: Predictor) -> list[dict[str, float]]:
-        """One row for each n.
-
-        Under the prior, the risk above the Bayes risk equals the mean squared distance from the
-        posterior mean. That is far less noisy than a difference of two risks, and never negative.
-        """
+        """Return one row for each n. Its `excess_risk` is what `evaluate` calls `distance`."""
         rows = []
         for n, tasks in self._tasks.items():
             predictions = predictor(tasks.x, tasks.y, tasks.x_query)
-            row = {"n": n, **_mean_square("risk", predictions - tasks.truth)}
-            if n in self._posterior_means:
-                row |= _mean_square("bayes_risk", self._posterior_means[n] - tasks.truth)
-                row |= _mean_square("excess_risk", predictions - self._posterior_means[n])
+            row = {"n": n, **_columns("risk", mean_squares(predictions - tasks.truth))}
+            if n in self._posteriors:
+                posterior = self._posteriors[n]
+                distances = oracle_distances(predictions, posterior.mean, mean_squares(posterior.mc_error))
+                row |= _columns("bayes_risk", mean_squares(posterior.mean - tasks.truth))
+                row |= _columns("excess_risk", distances)
             rows.append(row)
         return rows
 
 
-def _mean_square(name: str, errors: np.ndarray) -> dict[str, float]:
-    """With a standard error over prompts, since the queries of one prompt are not independent."""
-    by_prompt = np.square(errors).mean(axis=1)
-    return {name: float(by_prompt.mean()), f"{name}_se": float(by_prompt.std(ddof=1) / len(by_prompt) ** 0.5)}
+def _columns(name: str, by_prompt: np.ndarray) -> dict[str, float]:
+    mean, se = reported_mean([(1.0, by_prompt)])
+    return {name: mean, f"{name}_se": se}

@@ -41,7 +41,7 @@ def draw_lasso(table: pd.DataFrame, stem: Path) -> None:
                 rows[size], scale * rows["bound_shape"], "--", color="0.45", label="Theorem 1, rescaled"
             )
             panel.set(xlabel=label)
-        axes[0].set_ylabel("excess risk")
+        axes[0].set_ylabel("risk")
         shared_legend(axes)
 
 

@@ -18,7 +18,7 @@ def draw_curves(risks: pd.DataFrame, rates: pd.DataFrame, folder: Path) -> None:
     """`risk`, on log-log axes, and `ratio`, a close-up of the models. Each needs two or more n."""
     risks = risks[risks["n"] > 0]
     if risks["n"].nunique() > 1:
-        with _panel_for_each_test(folder / "risk", risks, "excess risk") as pairs:
+        with _panel_for_each_test(folder / "risk", risks, "risk") as pairs:
             for panel, rows in pairs:
                 panel.set_yscale("log")
                 _draw_with_bands(panel, rows, "risk")

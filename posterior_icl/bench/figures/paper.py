@@ -64,8 +64,8 @@ def _draw_risks(risks: pd.DataFrame, cases: list[Case], colours: dict[str, tuple
             for panel, x in zip(axes, (curve["alpha"], curve["exponent"]), strict=True):
                 low, high = drawable_interval(panel, x, curve, "risk", style["color"])
                 panel.errorbar(x, curve["risk"], [curve["risk"] - low, high - curve["risk"]], **style)
-        axes[0].set(xlabel=r"$\alpha$", ylabel="excess risk", xticks=risks["alpha"].unique(), title="(a)")
+        axes[0].set(xlabel=r"$\alpha$", ylabel="risk", xticks=risks["alpha"].unique(), title="(a)")
         axes[0].set_ylim(bottom=0)
         axes[0].ticklabel_format(axis="y", scilimits=(0, 0), useMathText=True)
-        axes[1].set(xlabel=r"$2\alpha\,/\,(2\alpha + 1)$", ylabel="excess risk", yscale="log", title="(b)")
+        axes[1].set(xlabel=r"$2\alpha\,/\,(2\alpha + 1)$", ylabel="risk", yscale="log", title="(b)")
         shared_legend(axes, columns=len(colours))
