@@ -1,4 +1,8 @@
-"""Models with other calling conventions, as predictors `(x, y, x_query) -> [B, q]`."""
+"""Wrappers that turn models with other calling conventions into predictors.
+
+A predictor is a callable `(x [B, n, d], y [B, n], x_query [B, q, d]) -> [B, q]`. It gets B prompts, each
+with n examples in d dimensions, and predicts the regression function at the q queries of each.
+"""
 
 from __future__ import annotations
 
@@ -15,11 +19,13 @@ from .batching import slices
 from .checks import whole
 from .prompts import Prompts, as_finite, as_numpy, read_prompts
 
+__all__ = ["PFN", "CausalModel", "Regressor", "TorchModel"]
+
 _QUERIES_A_SEQUENCE = 1024
 
 
 def as_predictor(name: str, model: Any) -> Callable[[Any, Any, Any], Any]:
-    """A torch module gets tensors, and a scikit-learn regressor is fitted to each prompt."""
+    """Wrap a torch module or a scikit-learn regressor, and return any other callable as it is."""
     if not callable(model) and hasattr(model, "fit") and hasattr(model, "predict"):
         return Regressor(model)
     if not callable(model) or isinstance(model, type):
@@ -37,11 +43,24 @@ def is_stochastic(model: Any) -> bool:
 
 @dataclass(eq=False)
 class TorchModel:
-    """For `model(x [B, n, d], y [B, n], x_query [B, q, d]) -> [B, q]` on tensors.
+    """This predictor calls a model on tensors, in batches, in evaluation mode and without gradients.
 
-    It runs in evaluation mode without gradients, on at most `tokens` examples and queries at once.
-    `device` and `dtype` default to those of its parameters. With `tensors=False` it gets NumPy arrays.
-    `stochastic=True` says that it may give two answers to one prompt.
+    `evaluate` wraps a torch module in one by itself. Use it to change the settings, or for a plain function.
+
+    Args:
+        model: A module or function from x [B, n, d], y [B, n] and x_query [B, q, d] to predictions [B, q].
+        tokens: The most examples and queries that the model gets at once, over all the prompts of a batch.
+        device: Where to put its inputs. By default that is where its parameters are.
+        dtype: The type of its inputs. By default it is that of its parameters.
+        tensors: Whether it takes torch tensors. If not, it gets NumPy arrays.
+        stochastic: Whether it may give two answers to one prompt, which `evaluate` otherwise refuses.
+
+    Example:
+        >>> from posterior_icl.adapters import TorchModel
+        >>> def average(x, y, x_query):
+        ...     return y.mean(dim=1, keepdim=True).expand(x_query.shape[:2])
+        >>> TorchModel(average)(x=[[[0.1], [0.9]]], y=[[1.0, 3.0]], x_query=[[[0.5]]])
+        array([[2.]])
     """
 
     model: Any
@@ -53,6 +72,7 @@ class TorchModel:
     stochastic: bool = False
 
     def __call__(self, x: Any, y: Any, x_query: Any) -> Any:
+        """Map x [B, n, d], y [B, n] and x_query [B, q, d] to predictions [B, q]."""
         prompts = _read(x, y, x_query)
         return prompts.restore(self._run(self._predict, prompts.x, prompts.y, prompts.x_query))
 
@@ -121,13 +141,27 @@ class TorchModel:
 
 
 class CausalModel(TorchModel):
-    """For `model(xs [B, T, d], ys [B, T]) -> [B, T]`, whose column i sees the pairs before i.
+    """This predictor calls a causal model, which reads a prompt as one sequence of pairs (x, y).
 
-    That is the convention of Garg et al. (arXiv:2208.01066). Each query ends a sequence of its own. A
-    model with an argument `inds` is asked for that last column alone.
+    That is the convention of Garg et al. (arXiv:2208.01066). Each query ends a sequence of its own.
+
+    Args:
+        model: A module or function from xs [B, T, d] and ys [B, T] to predictions [B, T], whose column i
+            sees x_i and the pairs before it. If it has an argument `inds`, it is asked for the last column
+            alone.
+        tokens, device, dtype, tensors, stochastic: These are as in `TorchModel`.
+
+    Example:
+        >>> import torch
+        >>> from posterior_icl.adapters import CausalModel
+        >>> def previous_response(xs, ys):
+        ...     return torch.nn.functional.pad(ys[:, :-1], (1, 0))
+        >>> CausalModel(previous_response)(x=[[[0.1], [0.9]]], y=[[1.0, 3.0]], x_query=[[[0.5]]])
+        array([[3.]])
     """
 
     def __call__(self, x: Any, y: Any, x_query: Any) -> Any:
+        """Map x [B, n, d], y [B, n] and x_query [B, q, d] to predictions [B, q]."""
         prompts = _read(x, y, x_query)
         (count, n), queries = prompts.y.shape, prompts.x_query.shape[1]
         result = np.empty(count * queries)
@@ -140,7 +174,16 @@ class CausalModel(TorchModel):
         return prompts.restore(result.reshape(count, queries))
 
     def columns(self, xs: np.ndarray, ys: np.ndarray, positions: list[int]) -> np.ndarray:
-        """Return the model's predictions [B, positions] for whole sequences xs [B, T, d] and ys [B, T]."""
+        """Run the model on whole sequences.
+
+        Args:
+            xs: The inputs, [B, T, d].
+            ys: The responses, [B, T].
+            positions: The columns to keep, each from 0 to T - 1.
+
+        Returns:
+            The predictions, [B, len(positions)].
+        """
         result = np.empty((len(ys), len(positions)))
         with self._running() as convert:
             for rows in slices(len(ys), self.tokens // ys.shape[1]):
@@ -159,10 +202,25 @@ class CausalModel(TorchModel):
 
 @dataclass(eq=False)
 class PFN(TorchModel):
-    """For a prior-fitted network, `model(x, y, x_query) -> logits` over the bars of its `criterion`.
+    """This predictor is the mean of a prior-fitted network, which predicts a histogram of each response.
 
-    `criterion` and `batch_first` default to the model's attributes of those names. A model without
-    `batch_first` is sequence-first, as in the early releases of `pfns`.
+    Args:
+        model: A module from x, y and x_query to logits over the bars of the histogram, as in `pfns`.
+        criterion: The `BarDistribution` that describes the bars. By default it is `model.criterion`.
+        batch_first: Whether the model takes [B, T, ...] and not [T, B, ...]. By default it is
+            `model.batch_first`. A model without that attribute is sequence-first, as in the early releases
+            of `pfns`.
+        tokens, device, dtype, tensors, stochastic: These are as in `TorchModel`.
+
+    Example:
+        >>> import torch
+        >>> from pfns.model.bar_distribution import BarDistribution
+        >>> from posterior_icl.adapters import PFN
+        >>> def uniform(x, y, x_query):
+        ...     return torch.zeros(*x_query.shape[:2], 2)
+        >>> model = PFN(uniform, BarDistribution(torch.tensor([0.0, 2.0, 4.0])), batch_first=True)
+        >>> model(x=[[[0.1], [0.9]]], y=[[1.0, 3.0]], x_query=[[[0.5]]])
+        array([[2.]])
     """
 
     criterion: Any = None
@@ -173,7 +231,7 @@ class PFN(TorchModel):
             raise ValueError("the model has no criterion; pass its BarDistribution as PFN(model, criterion)")
 
     def _through_bars(self, read: Callable[..., Any], *tensors: Any) -> Any:
-        """`read(criterion, logits, *further tensors)`, for x, y and x_query and any further ones."""
+        """Return `read(criterion, logits, *further tensors)`, for x, y and x_query and any further ones."""
         batch_first = (
             getattr(self.model, "batch_first", False) if self.batch_first is None else self.batch_first
         )
@@ -186,7 +244,17 @@ class PFN(TorchModel):
         return self._through_bars(lambda bars, logits: bars.mean(logits), x, y, x_query)
 
     def log_density(self, x: Any, y: Any, x_query: Any, y_query: Any) -> Any:
-        """[B, q]: the log of its predictive density at each response, which is -inf outside bounded bars."""
+        """Compute the log of the network's predictive density at new responses.
+
+        Args:
+            x: The inputs of the examples, [B, n, d].
+            y: Their responses, [B, n].
+            x_query: The queries, [B, q, d].
+            y_query: The response at each query, [B, q].
+
+        Returns:
+            An array [B, q], which is -inf for a response outside bounded bars.
+        """
 
         def forward(*tensors: Any) -> Any:
             return self._through_bars(_bar_log_density, *tensors)
@@ -207,12 +275,26 @@ def _bar_log_density(bars: Any, logits: Any, responses: Any) -> Any:
 
 @dataclass(eq=False)
 class Regressor:
-    """For `fit(X, y).predict(X_query)`, as in scikit-learn and TabPFN. Each prompt gets a fresh clone."""
+    """This predictor fits a fresh clone of a regressor to each prompt.
+
+    `evaluate` wraps a regressor in one by itself.
+
+    Args:
+        estimator: An object with `fit(X [n, d], y [n])` and `predict(X_query [q, d])`, as in scikit-learn
+            and TabPFN.
+
+    Example:
+        >>> from sklearn.linear_model import LinearRegression
+        >>> from posterior_icl.adapters import Regressor
+        >>> Regressor(LinearRegression())(x=[[[0.0], [1.0]]], y=[[1.0, 3.0]], x_query=[[[0.25]]])
+        array([[1.5]])
+    """
 
     estimator: Any
     stochastic = True  # as an unseeded forest is; nothing in how it is called can be at fault
 
     def __call__(self, x: Any, y: Any, x_query: Any) -> Any:
+        """Map x [B, n, d], y [B, n] and x_query [B, q, d] to predictions [B, q]."""
         from sklearn.base import clone
 
         prompts = _read(x, y, x_query)

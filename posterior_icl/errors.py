@@ -2,12 +2,51 @@
 
 
 class LimitError(ValueError):
-    """The request is past a stated limit of size or precision."""
+    """The request is valid, but past a stated limit of size or precision.
+
+    The message names the limit. It is a `ValueError`, so code that catches those catches this too.
+
+    Example:
+        >>> from posterior_icl import Besov, LimitError
+        >>> try:
+        ...     Besov(2, dim=50)
+        ... except LimitError:
+        ...     print("too many dimensions")
+        too many dimensions
+    """
 
 
 class ConvergenceError(RuntimeError):
-    """The sampler could not meet its tolerance on a prompt."""
+    """The oracle's sampler could not meet its tolerance on a prompt.
+
+    It takes the place of a poor answer. If you capped `draws`, raise the cap. Otherwise loosen `tolerance`,
+    or check that the prompt could have come from the prior.
+
+    Example:
+        >>> from posterior_icl import Besov, ConvergenceError, PosteriorMean
+        >>> prior = Besov(2, dim=2, noise=1e-4)
+        >>> tasks = prior.sample(2, n=128)
+        >>> try:
+        ...     PosteriorMean(prior, draws=256)(tasks.x, tasks.y, tasks.x_query)
+        ... except ConvergenceError:
+        ...     print("too few draws")
+        too few draws
+    """
 
 
 class CollapseWarning(RuntimeWarning):
-    """A few prior draws carry all the weight, so their average is not the posterior mean."""
+    """A few prior draws carry all the weight, so their average is not the posterior mean.
+
+    It comes from `method="prior"`, which weights random functions from the prior by how well they fit. With
+    low noise or many examples, almost none of them fit. The default method does not have this problem.
+
+    Example:
+        >>> import warnings
+        >>> from posterior_icl import Besov, PosteriorMean
+        >>> prior = Besov(2, noise=0.01)
+        >>> tasks = prior.sample(1, n=32)
+        >>> with warnings.catch_warnings(record=True, action="always") as caught:
+        ...     _ = PosteriorMean(prior, "prior", draws=100)(tasks.x, tasks.y, tasks.x_query)
+        >>> "CollapseWarning" in [each.category.__name__ for each in caught]
+        True
+    """

@@ -1,6 +1,6 @@
 """Fresh prompts for other people's training loops.
 
-Both take their seeds from torch's global generator, as the priors of `pfns` do. So `torch.manual_seed`
+Both feeds take their seeds from torch's global generator, as the priors of `pfns` do. So `torch.manual_seed`
 repeats a run, while every epoch, loader worker and distributed process gets prompts of its own.
 """
 
@@ -14,7 +14,10 @@ from torch.utils.data import IterableDataset
 
 from .priors import Prior, Tasks
 
-_BLOCK_PROMPTS, _BLOCK_VALUES = 256, 2**20
+__all__ = ["GetBatch", "PromptStream"]
+
+_BLOCK_PROMPTS = 256
+_BLOCK_VALUES = 2**20
 
 
 def _sample(prior: Prior, count: int, n: int, queries: int, seed: tuple[int, ...]) -> Tasks:
@@ -34,7 +37,25 @@ def _tensor(array: Any, device: Any = "cpu") -> Tensor:
 
 @dataclass(eq=False)
 class PromptStream(IterableDataset[dict[str, Tensor]]):
-    """Endless single prompts for a `DataLoader`, each a dict with the fields of `Tasks`."""
+    """This dataset yields endless fresh prompts, one at a time, for a torch `DataLoader`.
+
+    Each is a dict of tensors. `x` [n, d] and `y` [n] are the examples, and `x_query` [q, d] the queries.
+    `truth` [q] is the function at the queries, and `y_query` [q] is that with noise. `component` is the
+    position in `prior.components` of the one that the function came from.
+
+    Args:
+        prior: The distribution of the tasks.
+        n: The number of examples in each prompt.
+        queries: The number of queries q in each prompt.
+
+    Example:
+        >>> from torch.utils.data import DataLoader
+        >>> from posterior_icl import Linear
+        >>> from posterior_icl.feeds import PromptStream
+        >>> batch = next(iter(DataLoader(PromptStream(Linear(dim=3), n=10), batch_size=4)))
+        >>> batch["x"].shape, batch["truth"].shape
+        (torch.Size([4, 10, 3]), torch.Size([4, 1]))
+    """
 
     prior: Prior
     n: int
@@ -53,7 +74,20 @@ class PromptStream(IterableDataset[dict[str, Tensor]]):
 
 @dataclass(frozen=True)
 class GetBatch:
-    """A `get_batch` for `pfns`. Its early releases want `batch_first=False`."""
+    """This callable serves as the `get_batch` of `pfns`, to train a prior-fitted network on a prior.
+
+    Args:
+        prior: The distribution of the tasks.
+        batch_first: Whether tensors are [B, T, ...] and not [T, B, ...], for B sequences of T examples. The
+            early releases of `pfns` need False.
+
+    Example:
+        >>> from posterior_icl import Linear
+        >>> from posterior_icl.feeds import GetBatch
+        >>> batch = GetBatch(Linear(dim=3))(batch_size=4, seq_len=10)
+        >>> batch.x.shape, batch.y.shape
+        (torch.Size([4, 10, 3]), torch.Size([4, 10, 1]))
+    """
 
     prior: Prior
     batch_first: bool = True
@@ -67,6 +101,19 @@ class GetBatch:
         device: Any = "cpu",
         **ignored: Any,
     ) -> Any:
+        """Draw a batch of fresh sequences.
+
+        Args:
+            batch_size: The number of sequences B.
+            seq_len: The number of examples T in each.
+            num_features: The prior's dimension d, or None.
+            single_eval_pos: Where `pfns` will split examples from queries, which does not affect the draw.
+            device: Where to put the tensors.
+            **ignored: Any other settings that `pfns` passes.
+
+        Returns:
+            A `pfns.priors.Batch` with `x` [B, T, d], and the noisy responses [B, T, 1] as `y` and `target_y`.
+        """
         from pfns.priors import Batch
 
         if num_features not in (None, self.prior.dim):

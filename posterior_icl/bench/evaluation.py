@@ -30,22 +30,48 @@ def evaluate(
     conditional: bool = True,
     progress: bool = False,
 ) -> pd.DataFrame:
-    """The risk of each predictor, beside that of the posterior mean under `prior`.
+    """Measure how far each predictor is from Bayes-optimal, on random prompts.
 
-    A predictor is a callable from NumPy arrays x [B, n, d], y [B, n] and x_query [B, q, d] to
-    [B, q], a torch module with that signature, or a scikit-learn regressor; `adapters` has others.
-    All of them see the same `tasks` prompts at each length in `n`. One named "oracle"
-    replaces `PosteriorMean(prior, seed=seed)` as the reference.
+    A prompt holds n noisy examples of a random function g, and q queries at which to predict g. The reference
+    is the *oracle*, the posterior mean under `prior`, which no predictor can beat on average over that prior.
+    Every predictor sees the same prompts. Each is first checked for giving two answers to one prompt and, if
+    it is causal, for looking ahead.
 
-    `test` is the distribution of the prompts: a prior, a list of them, or a dict that names them.
-    By default it is `prior`, whose rows have `beta` = "all".
+    Args:
+        predictors: The models by name. Each is a callable from NumPy arrays x [B, n, d], y [B, n] and
+            x_query [B, q, d] to predictions [B, q], a torch module with that signature, or a scikit-learn
+            regressor. `posterior_icl.adapters` wraps other kinds. One named "oracle" replaces
+            `PosteriorMean(prior, seed=seed)` as the reference.
+        prior: The distribution of tasks that the oracle assumes, usually the one the models were trained on.
+        n: The number of examples in a prompt, or several such lengths.
+        tasks: The number of prompts for each length and test distribution.
+        queries: The number of queries q in each prompt.
+        test: The distribution of the prompts: a prior, a list of them, or a dict that names them. By default
+            it is `prior`, whose rows have `beta` = "all".
+        seed: The seed of the prompts and of the oracle.
+        density: Whether to add a log loss for the predictors that have a method
+            `log_density(x, y, x_query, y_query)`.
+        conditional: Whether to add the conditional risk, which costs a second posterior if `test` is not
+            `prior`.
+        progress: Whether to show a progress bar.
 
-    With `density`, those that have a method `log_density(x, y, x_query, y_query)` get a log loss too.
-    With `conditional`, the table has the conditional risk, which under a shift costs a second posterior.
+    Returns:
+        A table with a row for each test distribution, length and predictor, as in the file risks.csv. `risk`
+        is the mean squared error against g, and `bayes_ratio` is that over the oracle's risk. `distance` is
+        the mean squared distance to the oracle. Under the prior it is the excess risk: the risk above the
+        Bayes risk. `conditional_risk` estimates `risk` with less noise. Each has a standard error, and a 95%
+        interval in the columns that end in `_low` and `_high`.
 
-    Each model is first checked for two answers to one prompt and, if it is causal, for looking ahead.
-
-    Returns the rows of risks.csv.
+    Example:
+        >>> import numpy as np
+        >>> from posterior_icl import Linear, evaluate
+        >>> def least_squares(x, y, x_query):
+        ...     return (x_query @ np.linalg.pinv(x) @ y[..., None])[..., 0]
+        >>> table = evaluate({"least squares": least_squares}, Linear(dim=2, noise=1), n=8, tasks=200)
+        >>> table[["predictor", "n", "bayes_ratio"]].round(1)
+               predictor  n  bayes_ratio
+        0         oracle  8          1.0
+        1  least squares  8          1.2
     """
     if not isinstance(predictors, Mapping):
         raise TypeError('predictors must map names to callables, as in {"mine": model}')

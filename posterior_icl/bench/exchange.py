@@ -45,9 +45,36 @@ def export(
     scheduler: str | None = None,
     progress: bool = False,
 ) -> None:
-    """Write the prompts that `evaluate` would use, with the oracle's answers, to an .npz file.
+    """Write prompts and the oracle's answers to a file, for a model that runs elsewhere.
 
-    Finished shards are kept in a folder beside it, from which the same call resumes.
+    The prompts are those that `evaluate` would use. A model reads the arrays `x` [tasks, n, d], `y`
+    [tasks, n] and `x_query` [tasks, queries, d], and `score` takes its predictions. Until the file is whole,
+    finished batches are kept in a folder beside it, from which the same call resumes.
+
+    Args:
+        prior: The distribution of tasks that the oracle assumes.
+        path: The file to write, which ends in .npz. One that already holds these prompts is left as it is,
+            and any other is refused.
+        n: The number of examples in each prompt.
+        tasks: The number of prompts.
+        queries: The number of points to predict in each prompt.
+        test: The distribution of the prompts, if it is not `prior`.
+        seed: The seed of the prompts and of the oracle.
+        tolerance: The oracle's largest Monte Carlo error, as a share of the posterior standard deviation.
+        device: Where the oracle runs, such as "cpu" or "cuda".
+        scheduler: The address of a Dask scheduler to run on. By default the work is done in this process.
+        progress: Whether to show a progress bar.
+
+    Raises:
+        LimitError: If the file would hold over 2³⁰ values.
+
+    Example:
+        >>> import numpy as np
+        >>> from posterior_icl import Linear, export
+        >>> export(Linear(dim=2), "prompts.npz", n=8, tasks=50, queries=4)
+        >>> with np.load("prompts.npz") as saved:
+        ...     saved["x"].shape, saved["oracle_mean"].shape
+        ((50, 8, 2), (50, 4))
     """
     path, (case, *others) = Path(path), cases_of(prior, test)
     if path.suffix != ".npz" or others:
@@ -148,11 +175,29 @@ def _holds_prompts_of(path: Path, cell: Cell) -> bool:
 
 
 def score(path: str | os.PathLike[str], predictions: Any, *, force: bool = False) -> pd.DataFrame:
-    """Return the table of `evaluate`, for predictions on the prompts of an exported file.
+    """Score predictions for the prompts of a file that `export` wrote.
 
-    `predictions` is an array [tasks, queries], a dict of them by name, or the path of an .npy, .npz or CSV
-    file, or a list of paths. Predictions that seem to be for other prompts, in another order, or the truth
-    itself are refused, unless `force` is true.
+    Args:
+        path: The exported file.
+        predictions: An array [tasks, queries], a dict of such arrays by name, the path of an .npy, .npz or
+            CSV file, or a list of paths.
+        force: Whether to score predictions that seem to be for other prompts, in another order, or the truth
+            itself. By default they are refused.
+
+    Returns:
+        The table of `evaluate`, with a row for the oracle and one for each set of predictions.
+
+    Example:
+        >>> import numpy as np
+        >>> from posterior_icl import Linear, export, score
+        >>> export(Linear(dim=2, noise=1), "tasks.npz", n=8, tasks=200)
+        >>> with np.load("tasks.npz") as saved:
+        ...     weights = np.linalg.pinv(saved["x"]) @ saved["y"][..., None]
+        ...     predictions = (saved["x_query"] @ weights)[..., 0]
+        >>> score("tasks.npz", {"least squares": predictions})[["predictor", "bayes_ratio"]].round(1)
+               predictor  bayes_ratio
+        0         oracle          1.0
+        1  least squares          1.2
     """
     from .mixups import likely_mixup  # scipy.stats is slow to import, and only this needs it
 

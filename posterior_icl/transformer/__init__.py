@@ -4,7 +4,8 @@ from posterior_icl.transformer.architecture import Architecture
 from posterior_icl.transformer.predictor import TransformerPredictor, load_transformer
 from posterior_icl.transformer.pretrained import transformer_for
 from posterior_icl.transformer.pretraining_size import risk_against_prompts
-from posterior_icl.transformer.recipe import RECIPES, Recipe
+from posterior_icl.transformer.recipe import RECIPES as _RECIPES
+from posterior_icl.transformer.recipe import Recipe
 from posterior_icl.transformer.training import train
 
 __all__ = [
@@ -17,3 +18,19 @@ __all__ = [
     "train",
     "transformer_for",
 ]
+
+# A dict cannot carry a docstring to the module that imports it.
+RECIPES = _RECIPES
+"""These are the ready-made recipes, by the names that `posterior-icl train --recipe` takes.
+
+"small" suits a laptop. "besov" and "single-index" trained the two shipped models on a GPU. "paper" is the
+recipe of Ma, Wang and Samworth (arXiv:2510.23254, Appendix I).
+
+Example:
+    >>> from dataclasses import replace
+    >>> from posterior_icl.transformer import RECIPES
+    >>> list(RECIPES)
+    ['small', 'besov', 'single-index', 'paper']
+    >>> replace(RECIPES["besov"], steps=1000).batch
+    512
+"""

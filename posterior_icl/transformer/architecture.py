@@ -13,14 +13,26 @@ Activation = Literal["relu", "gelu", "silu"]
 
 @dataclass(frozen=True)
 class Architecture:
-    """Which transformer, and how large.
+    """An architecture says which kind of transformer to build, and how large.
 
-    Attributes:
-        kind: `encoder` takes many queries a sequence, each attending to the examples alone, and
-            has gated feed-forward layers. `gpt2` is the model of the paper's Section 5 and
-            `definitions` that of its Definitions 1 to 4; both take one query a sequence.
-        layers, heads, width, hidden: L, H, d_model and d_ffn.
-        frequencies: an `encoder` also reads sin(πkx) and cos(πkx) for k up to this.
+    Args:
+        kind: "encoder" takes many queries a sequence, each attending to the examples alone, and has gated
+            feed-forward layers. "gpt2" is the model of the experiments in Ma, Wang and Samworth
+            (arXiv:2510.23254, Section 5), and "definitions" that of their theory (Definitions 1 to 4). Both
+            of these take one query a sequence.
+        layers: The number of blocks, each with an attention layer and a feed-forward layer.
+        heads: The number of attention heads in a block. Except for "definitions", it must divide `width`.
+        width: The size of a token, often called d_model.
+        hidden: The number of units in a feed-forward layer, often called d_ffn.
+        activation: The activation of those units: "relu", "gelu" or "silu".
+        frequencies: An "encoder" also reads sin(πkx) and cos(πkx) for k up to this. The others need 0.
+
+    Example:
+        >>> from posterior_icl.transformer import Architecture
+        >>> Architecture(layers=6, heads=4, width=64).many_queries
+        True
+        >>> Architecture("gpt2").many_queries
+        False
     """
 
     kind: Kind = "encoder"
@@ -43,5 +55,5 @@ class Architecture:
 
     @property
     def many_queries(self) -> bool:
-        """Whether queries can share a sequence without changing each other's predictions."""
+        """Tell whether queries can share a sequence without changing each other's predictions."""
         return self.kind == "encoder"

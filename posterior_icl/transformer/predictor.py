@@ -24,11 +24,23 @@ _QUERIES_A_SEQUENCE = 1024
 
 
 class TransformerPredictor:
-    """`(x [B, n, d], y [B, n], x_query [B, q, d]) -> [B, q]`, clipped to the prior's bound on |g|.
+    """This predictor is a trained transformer, with its answers clipped to the prior's bound on |g|.
 
-    Attributes:
-        prior: what it was trained on.
-        lengths: the shortest and the longest n that it was trained on.
+    `train`, `load_transformer` and `transformer_for` each return one.
+
+    Args:
+        network: The torch module, which is copied.
+        prior: The prior that it was trained on.
+        lengths: The fewest and the most examples n that it was trained on. Any other n gives a warning.
+        device: Where it runs, such as "cpu" or "cuda".
+
+    Example:
+        >>> from posterior_icl import Besov, Mixture
+        >>> from posterior_icl.transformer import transformer_for
+        >>> model = transformer_for(Mixture([Besov(2), Besov(4)]))
+        >>> tasks = model.prior.sample(3, n=32, queries=5)
+        >>> model(tasks.x, tasks.y, tasks.x_query).shape
+        (3, 5)
     """
 
     def __init__(
@@ -42,9 +54,20 @@ class TransformerPredictor:
     def from_checkpoint(
         cls, checkpoint: Checkpoint, device: str | torch.device = "cpu"
     ) -> TransformerPredictor:
+        """Build the predictor that a `checkpoint` holds, on a `device`."""
         return cls(checkpoint.network(), checkpoint.prior, checkpoint.recipe.lengths, device)
 
     def __call__(self, x: Any, y: Any, x_query: Any) -> Any:
+        """Predict the regression function of each prompt at its queries.
+
+        Args:
+            x: The inputs of the examples, [B, n, d], for B prompts of n examples in d dimensions.
+            y: Their responses, [B, n].
+            x_query: The q points of each prompt at which to predict, [B, q, d].
+
+        Returns:
+            The predictions, [B, q].
+        """
         prompts = read_prompts(x, y, x_query, self.prior.dim)
         self.prior.check_inputs("x", prompts.x)
         self.prior.check_inputs("x_query", prompts.x_query)
@@ -84,7 +107,23 @@ def _rounds_float32(device: torch.device) -> bool:
 def load_transformer(
     path: str | os.PathLike[str], device: str | torch.device = "cpu"
 ) -> TransformerPredictor:
-    """The predictor in a checkpoint file, or in the folder of a finished run."""
+    """Load a transformer that `train` saved. Nothing in the file is executed.
+
+    Args:
+        path: The folder of a finished run, or a checkpoint file. That of an unfinished run gives a warning.
+        device: Where the model is to run, such as "cpu" or "cuda".
+
+    Returns:
+        The model, as a predictor.
+
+    Example:
+        >>> from posterior_icl import Linear
+        >>> from posterior_icl.transformer import Architecture, Recipe, load_transformer, train
+        >>> recipe = Recipe(Architecture(layers=1), lengths=(8, 8), steps=2)  # far too short to learn
+        >>> _ = train(Linear(dim=2), "runs/saved", recipe, progress=False)
+        >>> load_transformer("runs/saved").prior == Linear(dim=2)
+        True
+    """
     checkpoint = Checkpoint.load(path)
     if checkpoint.step < checkpoint.recipe.steps:
         message = f"{path} is an unfinished run, at step {checkpoint.step} of {checkpoint.recipe.steps}"

@@ -24,10 +24,25 @@ SHIPPED = Path(__file__).parent / "weights"
 def transformer_for(
     prior: Prior, device: str | torch.device = "cpu", progress: bool = True, recipe: Recipe | None = None
 ) -> TransformerPredictor:
-    """The shipped model for this prior, or else a small one from the user's cache folder.
+    """Return a transformer for a prior: the shipped one if there is one, or else a small one from a cache.
 
-    A missing one is trained first, which takes two or three minutes on two cores and resumes if it
-    is interrupted. `POSTERIOR_ICL_CACHE` moves the cache. With a `recipe`, shipped models are skipped.
+    A missing one is trained first, which takes two or three minutes on two cores and resumes if it is
+    interrupted. It is kept in the user's cache folder, or in `$POSTERIOR_ICL_CACHE`.
+
+    Args:
+        prior: The distribution of tasks that the model is to have been trained on.
+        device: Where it trains and runs, such as "cpu" or "cuda".
+        progress: Whether to show a progress bar if it has to be trained.
+        recipe: How to train it. With a recipe, the shipped models are skipped.
+
+    Returns:
+        The model, as a predictor.
+
+    Example:
+        >>> from posterior_icl import Besov, Mixture
+        >>> from posterior_icl.transformer import transformer_for
+        >>> transformer_for(Mixture([Besov(2), Besov(4)])).lengths  # this one is shipped
+        (8, 128)
     """
     if recipe is None:
         for path in sorted(SHIPPED.glob("*.safetensors")):

@@ -30,10 +30,29 @@ def risk_against_prompts(
     device: str | torch.device = "cpu",
     **options: Any,
 ) -> pd.DataFrame:
-    """Train `recipe` on a fixed set of each size, then tabulate and plot the final validation risks.
+    """Train on fixed sets of prompts of several sizes, then tabulate and plot the final validation risks.
 
-    Each size has a run folder under `out`. A later call with more sizes adds them to the same figure.
-    `options` go to `train`.
+    Args:
+        prior: The distribution of the training tasks.
+        out: The folder for the table, the figure and one run for each size. A later call with more sizes
+            adds them to the same figure.
+        recipe: The network and how to train it. Its `prompts` is replaced by each size in turn.
+        prompts: The sizes T of the training sets.
+        device: Where to train, such as "cpu" or "cuda".
+        **options: Further keywords for `train`.
+
+    Returns:
+        A table with a row for each size and validated n. It has `prompts`, and the columns of log.csv.
+
+    Example:
+        >>> from posterior_icl import Linear
+        >>> from posterior_icl.transformer import Architecture, Recipe, risk_against_prompts
+        >>> recipe = Recipe(Architecture(layers=1), lengths=(8, 8), steps=2)  # far too short to learn
+        >>> table = risk_against_prompts(Linear(dim=2), "runs/sizes", recipe, [16, 32], progress=False)
+        >>> table[["prompts", "n"]]
+           prompts  n
+        0       16  8
+        1       32  8
     """
     from posterior_icl.transformer.figures import plot_pretraining_curve  # seaborn is slow to import
 

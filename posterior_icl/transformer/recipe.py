@@ -20,23 +20,37 @@ _DECAY = 0.7
 
 @dataclass(frozen=True)
 class Recipe:
-    """How to train. The defaults take two or three minutes on two cores.
+    """A recipe holds every setting that decides the outcome of training, apart from the prior.
 
-    Attributes:
-        lengths: the shortest and the longest n.
-        queries: the queries of each prompt.
-        fill: whether a prompt shorter than the longest uses its spare tokens for more queries.
-        targets: g at the query (`truth`), a fresh response (`noisy`) or the posterior mean (`oracle`).
-            All have the posterior mean as their minimiser, and the last has the least noise.
-        batch: the prompts in one step, over all processes together.
-        prompts: T of equation (1), the size of a fixed training set; None draws fresh prompts.
-        prompts_per_function: how many prompts of a step share one regression function.
-        optimizer: `muon` is Muon for the blocks' matrices and AdamW for the rest.
-        schedule: after the warm-up, a plateau and a `linear` fall, or a `cosine`.
-        warmup: the share of the steps over which the learning rate rises.
-        dimension_curriculum: the first share of the steps, over which d grows from its least.
-        smoothness_curriculum: the share after that, over which rougher components join.
-        start_from: a checkpoint or a run's folder, whose weights replace the random ones.
+    The defaults take two or three minutes on two cores. `RECIPES` has larger ones.
+
+    Args:
+        architecture: The kind and size of the network.
+        lengths: The fewest and the most examples n in a prompt.
+        queries: The number of points to predict in each prompt.
+        fill: Whether a prompt shorter than the longest uses its spare tokens for more queries.
+        targets: What the network is fitted to: the function at the query ("truth"), a fresh response
+            ("noisy") or the posterior mean ("oracle"). All have the posterior mean as their minimiser, and
+            the last has the least noise.
+        steps: The number of gradient steps.
+        batch: The number of prompts in one step, over all processes together.
+        prompts: The size T of a fixed training set. None draws fresh prompts at every step.
+        prompts_per_function: How many prompts of a step share one regression function.
+        optimizer: "adamw", or "muon" for Muon on the blocks' matrices and AdamW on the rest.
+        learning_rate: The learning rate at its peak.
+        weight_decay: The weight decay, decoupled as in AdamW.
+        schedule: What follows the warm-up: a plateau and a "linear" fall, or a "cosine".
+        warmup: The share of the steps over which the learning rate rises.
+        dimension_curriculum: The first share of the steps, over which the dimension grows from its least.
+        smoothness_curriculum: The share after that, over which the prior's rougher components join.
+        seed: The seed of the initial weights and of the prompts.
+        start_from: A checkpoint or a run's folder, whose weights replace the random ones.
+
+    Example:
+        >>> from posterior_icl.transformer import Recipe
+        >>> recipe = Recipe(lengths=(8, 32), steps=1000, learning_rate=0.01, warmup=0.1)
+        >>> recipe.learning_rate_at(49), recipe.learning_rate_at(200)
+        (0.005, 0.01)
     """
 
     architecture: Architecture = Architecture(frequencies=8)  # noqa: RUF009 (it is frozen)
@@ -101,7 +115,13 @@ class Recipe:
             )
 
     def with_fixed_prompts(self, prompts: int) -> Recipe:
-        """Equation (1): T prompts drawn once, each with one query and its noisy response."""
+        """Return this recipe for a fixed training set, in which each prompt has one query and a noisy target.
+
+        That is the empirical risk of equation (1) in Ma, Wang and Samworth.
+
+        Args:
+            prompts: The number of prompts T, which are drawn once.
+        """
         return replace(
             self,
             prompts=prompts,
@@ -114,6 +134,7 @@ class Recipe:
         )
 
     def learning_rate_at(self, step: int) -> float:
+        """Return the learning rate of a `step`, counted from 0."""
         warmup_steps = self.warmup * self.steps
         if step < warmup_steps:
             return self.learning_rate * min(1, (step + 1) / warmup_steps)
@@ -123,10 +144,12 @@ class Recipe:
         return self.learning_rate * min(1, (1 - progress) / _DECAY)
 
     def describe(self) -> dict[str, Any]:
+        """Return the settings as plain data, for JSON."""
         return asdict(self)
 
     @classmethod
     def from_description(cls, description: dict[str, Any]) -> Recipe:
+        """Rebuild a recipe from the `description` that `describe` gave."""
         return cls(**{**description, "architecture": Architecture(**description["architecture"])})
 
 

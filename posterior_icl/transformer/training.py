@@ -41,16 +41,36 @@ def train(
     until: int | None = None,
     progress: bool = True,
 ) -> TransformerPredictor:
-    """Train a transformer on `prior` in the folder `out`, or resume the same run there.
+    """Train a transformer to predict in context on tasks from a prior, or resume that run.
 
-    The keywords say where and how visibly it runs, and may change when it resumes.
+    The arguments after `recipe` say where and how visibly it runs, and may change when it resumes.
 
     Args:
-        compile: use `torch.compile`, which pays on a GPU after a few thousand steps.
-        workers: processes that draw prompts ahead of time; 0 draws them between steps.
-        oracle: also log the Bayes risk and the excess over it, on the validation prompts.
-        report_every: steps between reports, each with a checkpoint; a twentieth of the run if None.
-        until: pause after this step.
+        prior: The distribution of the training tasks.
+        out: The folder for the checkpoints, log.csv and the learning curve. One that holds another run, or
+            other files, is refused.
+        recipe: The network and how to train it.
+        device: Where to train, such as "cpu" or "cuda".
+        compile: Whether to use `torch.compile`, which pays on a GPU after a few thousand steps.
+        workers: The number of processes that draw prompts ahead of time. With 0 they are drawn between steps.
+        oracle: Whether to log the Bayes risk, and the excess risk above it, on the validation prompts.
+        validation_prompts: The number of those prompts at each of the shortest, a middle and the longest n.
+        report_every: The steps between reports, each with a checkpoint. By default it is a twentieth of the
+            run, and at most 5,000.
+        until: A step after which to pause.
+        progress: Whether to show a progress bar.
+
+    Returns:
+        The model after the last step, as a predictor.
+
+    Example:
+        >>> from posterior_icl import Linear
+        >>> from posterior_icl.transformer import Architecture, Recipe, train
+        >>> recipe = Recipe(Architecture(layers=1), lengths=(8, 8), steps=2)  # far too short to learn
+        >>> model = train(Linear(dim=2), "runs/first", recipe, progress=False)
+        >>> tasks = model.prior.sample(3, n=8, queries=5)
+        >>> model(tasks.x, tasks.y, tasks.x_query).shape
+        (3, 5)
     """
     workers, validation_prompts = (
         whole("workers", workers),

@@ -16,11 +16,38 @@ _FEWEST_EXAMPLES = 4  # below this nothing can be cross-validated, so the mean i
 
 @dataclass(frozen=True)
 class Baseline(ABC):
-    """A predictor for inputs of dimension `dim`."""
+    """A baseline is a classical estimator that is fitted to each prompt alone, and knows no prior.
+
+    This base class checks the prompts, centres their responses and splits them into batches. With under four
+    examples, it predicts their mean. A subclass supplies `_predict` and `_floats_per_prompt`.
+
+    Args:
+        dim: The dimension d of the inputs.
+
+    Example:
+        >>> from posterior_icl.bench.baselines import Baseline
+        >>> class Mean(Baseline):
+        ...     def _floats_per_prompt(self, n, queries):
+        ...         return queries
+        ...     def _predict(self, x, y, x_query):
+        ...         return 0 * x_query[..., 0]  # y is centred, and its mean is added back
+        >>> Mean()(x=[0.1, 0.3, 0.6, 0.9], y=[1, 2, 3, 4], x_query=[0.5])
+        array([2.5])
+    """
 
     dim: int = 1
 
     def __call__(self, x: Any, y: Any, x_query: Any) -> Any:
+        """Fit the estimator to each prompt, and predict at its queries.
+
+        Args:
+            x: The inputs of the examples, [B, n, d], for B prompts of n examples in d dimensions.
+            y: Their responses, [B, n].
+            x_query: The q points of each prompt at which to predict, [B, q, d].
+
+        Returns:
+            The predictions, [B, q].
+        """
         prompts = read_prompts(x, y, x_query, self.dim)
         (count, n), queries = prompts.y.shape, prompts.x_query.shape[1]
         mean = prompts.y.sum(axis=1, keepdims=True) / max(n, 1)

@@ -14,7 +14,21 @@ _PULL_TO_MEAN = 1e-8  # a weight that only counts where no example is in reach
 
 @dataclass(frozen=True)
 class KernelSmoother(Baseline):
-    """A local average under a Gaussian kernel, for 1 to 3 dimensions."""
+    """This baseline predicts a local average of the responses, under a Gaussian kernel.
+
+    It is the Nadaraya-Watson estimator on binned inputs. Leave-one-out cross-validation chooses the bandwidth
+    for each prompt. It maps x [B, n, d], y [B, n] and x_query [B, q, d] to predictions [B, q].
+
+    Args:
+        dim: The dimension d of the inputs, from 1 to 3.
+
+    Example:
+        >>> import numpy as np
+        >>> from posterior_icl.bench.baselines import KernelSmoother
+        >>> x = np.linspace(0, 1, 200)
+        >>> KernelSmoother()(x, x**2, x_query=[0.3, 0.5]).round(2)
+        array([0.09, 0.25])
+    """
 
     def __post_init__(self) -> None:
         if self.dim not in _MOST_BINS:

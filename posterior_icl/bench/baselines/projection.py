@@ -22,7 +22,23 @@ _FINAL_TERMS = 231
 
 @dataclass(frozen=True)
 class ProjectionPursuit(Baseline):
-    """Gauss-Newton on the projections, started from moments. GCV picks their number and the link."""
+    """This baseline fits a polynomial of one or two linear projections of the input.
+
+    It suits functions that vary along few directions. The projections start from moments of the data, and
+    Gauss-Newton steps improve them. Generalised cross-validation chooses their number and the polynomial's
+    terms. It maps x [B, n, d], y [B, n] and x_query [B, q, d] to predictions [B, q].
+
+    Args:
+        dim: The dimension d of the inputs.
+
+    Example:
+        >>> import numpy as np
+        >>> from posterior_icl.bench.baselines import ProjectionPursuit
+        >>> x = np.random.default_rng(0).uniform(-1, 1, (200, 3))
+        >>> y = (x[:, 0] + x[:, 1]) ** 2
+        >>> ProjectionPursuit(dim=3)(x, y, x_query=[[0.2, 0.3, 0.9]]).round(2)
+        array([0.25])
+    """
 
     dim: int = 5
 

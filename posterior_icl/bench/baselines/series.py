@@ -21,10 +21,22 @@ def candidate_terms(n: int, dim: int) -> int:
 
 @dataclass(frozen=True)
 class PolynomialSeries(Baseline):
-    """Least squares on polynomials in order of total degree.
+    """This baseline fits a polynomial by least squares, taking terms in order of total degree.
 
-    GCV chooses how many, unless `terms` fixes it. A fixed number cannot follow any nonparametric
-    rate, which makes it the control of the rate test.
+    It maps x [B, n, d], y [B, n] and x_query [B, q, d] to predictions [B, q].
+
+    Args:
+        dim: The dimension d of the inputs.
+        terms: The number of terms, from 1 to 1000. By default, generalised cross-validation chooses it for
+            each prompt. A fixed number cannot follow any nonparametric rate, which makes it the control of
+            the rate test.
+
+    Example:
+        >>> import numpy as np
+        >>> from posterior_icl.bench.baselines import PolynomialSeries
+        >>> x = np.linspace(0, 1, 20)
+        >>> PolynomialSeries(terms=3)(x, x**2, x_query=[0.3, 0.5]).round(2)
+        array([0.09, 0.25])
     """
 
     terms: int | None = None

@@ -29,11 +29,21 @@ class Construction(nn.Module):
         self.prior = prior
 
     def answer(self, points: Tensor, y: Tensor) -> Tensor:
-        """For the examples' points followed by the queries: [B, queries]."""
+        """Map `points` [B, n + q, d], with the queries last, and `y` [B, n] to predictions [B, q]."""
         raise NotImplementedError
 
     @torch.no_grad()
     def forward(self, x: Any, y: Any, x_query: Any) -> Any:
+        """Predict the regression function of each prompt at its queries.
+
+        Args:
+            x: The inputs of the examples, [B, n, d], for B prompts of n examples in d dimensions.
+            y: Their responses, [B, n].
+            x_query: The q points of each prompt at which to predict, [B, q, d].
+
+        Returns:
+            The predictions, [B, q].
+        """
         prompts, like = read_prompts(x, y, x_query, self.prior.dim), next(self.parameters())
         self.prior.check_inputs("x", prompts.x)
         self.prior.check_inputs("x_query", prompts.x_query)

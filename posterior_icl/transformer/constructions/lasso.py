@@ -16,10 +16,26 @@ _STEEPNESS = 2.0
 
 
 class RampLasso:
-    """`steps` of proximal gradient, from zero, on mean((y - φᵀρ)²) + `penalty` ‖ρ‖₁. It is a predictor.
+    """This predictor fits a Lasso on random ramp features, by a fixed number of proximal gradient steps.
 
-    The `features` ramps are drawn once for the class, as in Barron's proof: across a frequency ω chosen
-    in proportion to ‖ω‖, at a uniform place. φ holds a constant and the ramps, each within ±1/2.
+    It is the algorithm that `LassoTransformer` runs. From ρ = 0 it descends mean((y - φᵀρ)²) + λ‖ρ‖₁,
+    where φ holds a constant and the ramps, each within ±1/2. The ramps are drawn once for the prior, as in
+    Barron's proof: across a frequency ω chosen in proportion to ‖ω‖, at a uniform place.
+
+    Args:
+        prior: The `Barron` prior whose frequencies give the directions of the ramps.
+        features: The number of ramps.
+        steps: The number of proximal gradient steps.
+        penalty: The weight λ of the L1 penalty.
+        seed: The seed of the ramps.
+
+    Example:
+        >>> from posterior_icl import Barron
+        >>> from posterior_icl.transformer.constructions import RampLasso
+        >>> tasks = Barron().sample(3, n=32, queries=5)
+        >>> lasso = RampLasso(Barron(), features=16)
+        >>> lasso.coefficients(tasks.x, tasks.y).shape, lasso(tasks.x, tasks.y, tasks.x_query).shape
+        ((3, 17), (3, 5))
     """
 
     def __init__(
@@ -38,11 +54,12 @@ class RampLasso:
         self.step_size = 1 / (2 * (1 + features / 4))
 
     def features(self, x: np.ndarray) -> np.ndarray:
+        """Map `x` [..., d] to φ [..., features + 1], which is the constant and then the ramps."""
         ramps = np.clip(x @ self.slopes.T + self.intercepts, -0.5, 0.5)
         return np.concatenate([np.ones((*x.shape[:-1], 1)), ramps], axis=-1)
 
     def coefficients(self, x: np.ndarray, y: np.ndarray) -> np.ndarray:
-        """ρ [B, features + 1], for x [B, N, d] and y [B, N]."""
+        """Fit ρ [B, features + 1] to the examples `x` [B, n, d] and `y` [B, n]."""
         features, rate = self.features(x), 2 * self.step_size / max(y.shape[1], 1)
         gram, moment = rate * (features.mT @ features), rate * (features.mT @ y[..., None])
         coefficients, threshold = np.zeros_like(moment), self.step_size * self.penalty
@@ -52,6 +69,7 @@ class RampLasso:
         return coefficients[..., 0]
 
     def __call__(self, x: Any, y: Any, x_query: Any) -> Any:
+        """Map x [B, n, d], y [B, n] and x_query [B, q, d] to predictions [B, q]."""
         prompts = read_prompts(x, y, x_query, self.prior.dim)
         coefficients = self.coefficients(prompts.x, prompts.y)
         return prompts.restore((self.features(prompts.x_query) @ coefficients[..., None])[..., 0])

@@ -37,9 +37,25 @@ class SigmoidAttention(nn.Module):
 
 
 class LassoTransformer(Construction):
-    """Computes the features, takes one proximal step a block, and reads the prediction out.
+    """This transformer has weights that are written down, not trained, so that it runs a `RampLasso`.
 
-    The weights come from `lasso`'s features, step size and penalty, and never from a task or from N.
+    It follows Li et al. (arXiv:2506.05200). The first layer computes the features, each block takes one
+    proximal step, and the last layer reads the prediction out. It maps x [B, n, d], y [B, n] and x_query
+    [B, q, d] to predictions [B, q].
+
+    Args:
+        lasso: The algorithm to run. The weights come from its features, step size and penalty, and never
+            from a task or from the number of examples.
+
+    Example:
+        >>> import numpy as np
+        >>> from posterior_icl import Barron
+        >>> from posterior_icl.transformer.constructions import LassoTransformer, RampLasso
+        >>> tasks = Barron().sample(3, n=16, queries=5)
+        >>> prompts = tasks.x, tasks.y, tasks.x_query
+        >>> lasso = RampLasso(Barron(), features=8, steps=20)
+        >>> np.allclose(LassoTransformer(lasso)(*prompts), lasso(*prompts), atol=1e-7)
+        True
     """
 
     queries_a_sequence = 256  # queries have no value to pass on, so they can share one

@@ -31,7 +31,28 @@ class Lemma9Transformer(Construction):
 
 
 class ExactMapTransformer(Lemma9Transformer):
-    """Lemma 9's ratio for every n, from one layer of uniform attention with d_model = 4M + 1."""
+    """This transformer averages M fixed functions, each weighted by its likelihood on the prompt.
+
+    For functions drawn from a prior, that average tends to the posterior mean as M grows (Lemma 9 of Ma, Wang
+    and Samworth, arXiv:2510.23254). One layer of uniform attention, with tokens of size 4M + 1, computes it
+    for every n. Exact maps take the place of the feed-forward layers. It maps x [B, n, d], y [B, n] and
+    x_query [B, q, d] to predictions [B, q].
+
+    Args:
+        functions: The result of `prior.functions(M)`, with M at least the dimension d.
+
+    Example:
+        >>> import numpy as np
+        >>> from posterior_icl import Besov, PosteriorMean
+        >>> from posterior_icl.transformer.constructions import ExactMapTransformer
+        >>> prior = Besov(2, noise=2)
+        >>> functions = prior.functions(32)
+        >>> tasks = prior.sample(3, n=2, queries=5)
+        >>> prompts = tasks.x, tasks.y, tasks.x_query
+        >>> average = PosteriorMean(prior, "prior", draws=functions)(*prompts)
+        >>> np.allclose(ExactMapTransformer(functions)(*prompts), average, atol=1e-9)
+        True
+    """
 
     def __init__(self, functions: Functions) -> None:
         count, dim = len(functions), functions.prior.dim

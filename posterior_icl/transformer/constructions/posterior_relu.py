@@ -20,10 +20,28 @@ _NOISES_COVERED = 8
 
 
 class ReluTransformer(Lemma9Transformer):
-    """Lemma 9's ratio from the layers of Definitions 1 and 2, for a prior with d = 1 or a single index.
+    """This transformer approximates `ExactMapTransformer` with nothing but attention and ReLU layers.
 
-    Each map of one variable has `knots` units, so the feed-forward width is about M × `knots` and the
-    error falls as 1 / `knots`².
+    Its weights are written down, not trained. Each map of one variable becomes a broken line. It maps
+    x [B, n, d], y [B, n] and x_query [B, q, d] to predictions [B, q], and refuses a response that is over 8
+    times the noise beyond the prior's bound.
+
+    Args:
+        functions: The result of `prior.functions(M)`, for a Besov prior with d = 1 or a single-index prior.
+        knots: The number of ReLU units in each broken line. The feed-forward width is about M × `knots`, and
+            the error falls as 1 / `knots`².
+
+    Example:
+        >>> import numpy as np
+        >>> from posterior_icl import Besov, PosteriorMean
+        >>> from posterior_icl.transformer.constructions import ReluTransformer
+        >>> prior = Besov(2, noise=2)
+        >>> functions = prior.functions(32)
+        >>> tasks = prior.sample(3, n=2, queries=5)
+        >>> prompts = tasks.x, tasks.y, tasks.x_query
+        >>> average = PosteriorMean(prior, "prior", draws=functions)(*prompts)
+        >>> np.allclose(ReluTransformer(functions, knots=64)(*prompts), average, atol=0.02)
+        True
     """
 
     def __init__(self, functions: Functions, knots: int = 128) -> None:
