@@ -90,7 +90,8 @@ class TorchModel:
     def _run(
         self, forward: Callable[..., Any], x: np.ndarray, y: np.ndarray, *at_queries: np.ndarray
     ) -> np.ndarray:
-        result, tokens = np.empty(at_queries[0].shape[:2]), whole("tokens", self.tokens, 1)
+        result = np.empty(at_queries[0].shape[:2])
+        tokens = whole("tokens", self.tokens, 1)
         with self._running() as convert:
             for columns in slices(at_queries[0].shape[1], _QUERIES_A_SEQUENCE):
                 for rows in slices(len(x), tokens // (y.shape[1] + columns.stop - columns.start)):
@@ -163,7 +164,8 @@ class CausalModel(TorchModel):
     def __call__(self, x: Any, y: Any, x_query: Any) -> Any:
         """Map x [B, n, d], y [B, n] and x_query [B, q, d] to predictions [B, q]."""
         prompts = _read(x, y, x_query)
-        (count, n), queries = prompts.y.shape, prompts.x_query.shape[1]
+        count, n = prompts.y.shape
+        queries = prompts.x_query.shape[1]
         result = np.empty(count * queries)
         with self._running() as convert:
             for part in slices(len(result), whole("tokens", self.tokens, 1) // (n + 1)):

@@ -11,7 +11,7 @@ def positive(name: str, value: object) -> float:
 
 
 def whole(name: str, value: object, least: int = 0) -> int:
-    """An integer of at least `least`. Floats such as 1e6 count when they are whole."""
+    """Return an integer of at least `least`. Floats such as 1e6 count when they are whole."""
     is_whole = isinstance(value, Integral) or (isinstance(value, Real) and float(value).is_integer())
     if isinstance(value, bool) or not is_whole or int(value) < least:  # type: ignore[call-overload]
         raise ValueError(f"{name} must be a whole number of at least {least}, not {value!r}")

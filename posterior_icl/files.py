@@ -30,7 +30,7 @@ def remove_partial_files(folder: Path) -> None:
 
 @contextmanager
 def open_arrays(path: str | os.PathLike[str], expected: str) -> Iterator[Mapping[str, np.ndarray]]:
-    """Those of an .npz file, or that of an .npy file under its stem. Faults in the block name the file."""
+    """Yield the arrays of an .npz file, or that of an .npy under its stem. Faults in the block name it."""
     with open(path, "rb") as file:
         try:
             saved = np.load(file, allow_pickle=False)

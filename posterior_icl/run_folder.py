@@ -13,7 +13,7 @@ ADVICE = "choose another --out, or remove the folder"
 
 
 class RunFolder:
-    """A folder that belongs to one run. The file `record` says which run, once it has begun."""
+    """This folder belongs to one run. The file `record` says which run, once it has begun."""
 
     def __init__(self, path: Path, record: str) -> None:
         self.path = path

@@ -15,5 +15,5 @@ def generator(seed: Seed, stream: str) -> np.random.Generator:
 
 
 def keys(rng: np.random.Generator, count: int) -> np.ndarray:
-    """Keys for the counter-based generator in `kernels`."""
+    """Return keys for the counter-based generator in `kernels`."""
     return rng.integers(-(2**63), 2**63, count)

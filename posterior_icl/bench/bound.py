@@ -17,7 +17,7 @@ _COLUMNS += ["excess", "excess_se", "chi_square", "chi_square_component", "R", "
 
 
 def bound_table(samples: Sequence[Sample], prior: Prior) -> pd.DataFrame:
-    """The rows of bound.csv: inequality (4) for each predictor, clipped to [-R, R].
+    """Return the rows of bound.csv: inequality (4) for each predictor, clipped to [-R, R].
 
     `risk` is the left side. `shift_term` is 4R √((χ²(μ, π) + 1) `excess`), where `excess` is the
     predictor's excess risk under π, and `oracle_term` is twice the risk of g_π under μ.
@@ -28,7 +28,8 @@ def bound_table(samples: Sequence[Sample], prior: Prior) -> pd.DataFrame:
         components = *prior.components, *sample.case.prior.components
         if sample.n not in under_prior or not all(isinstance(each, WaveletPrior) for each in components):
             continue
-        case, divergence = sample.case, chi_square(sample.case.prior, prior)
+        case = sample.case
+        divergence = chi_square(sample.case.prior, prior)
         nearest = min(chi_square(case.prior, each) for each in (prior, *prior.components))
         oracle_term = 2 * sample.mean(ORACLE, "error")[0]
         for predictor in sample.predictors:

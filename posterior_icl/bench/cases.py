@@ -9,12 +9,13 @@ from .shown_settings import ShownSettings
 
 Tests = Prior | Iterable[Prior] | Mapping[str, Prior] | None
 
-WHOLE_PRIOR, NO_SHIFT = "all", "none"
+WHOLE_PRIOR = "all"
+NO_SHIFT = "none"
 
 
 @dataclass(frozen=True)
 class Case:
-    """A test distribution μ. `name` is unique within a run; `beta` and `shift` describe it."""
+    """A case is a test distribution μ. `name` is unique within a run; `beta` and `shift` describe it."""
 
     name: str
     beta: str
@@ -65,7 +66,7 @@ def _labels(test: Prior, prior: Prior, shown: ShownSettings, show_index_dim: boo
 
 
 def _difficulty(component: Prior, prior: Prior, shown: ShownSettings, show_index_dim: bool) -> str:
-    """Its smoothness or family, and whatever tells the prior's components of that kind apart."""
+    """Return a component's smoothness or family, and what tells the prior's ones of that kind apart."""
 
     def kind(it: Prior) -> str:
         if not isinstance(it, WaveletPrior):
@@ -82,7 +83,7 @@ def _difficulty(component: Prior, prior: Prior, shown: ShownSettings, show_index
 
 
 def _changes(component: Prior, prior: Prior, shown: ShownSettings) -> list[str]:
-    """The settings, other than its difficulty, that set a component apart from the nearest of the prior."""
+    """Return the settings, other than its difficulty, in which a component differs from the prior's nearest."""
     settings = shown.of(component)
     difficulty = _difficulty(component, prior, shown, True)
     peers = [it for it in prior.components if _difficulty(it, prior, shown, True) == difficulty]

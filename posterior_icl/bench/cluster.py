@@ -78,7 +78,7 @@ def _outcome(future: Any, shard: Shard) -> Any:
 
 
 class _WorkerWatch:
-    """Waits for results, but not for workers that have all died."""
+    """A watch waits for results, but not for workers that have all died."""
 
     def __init__(self, client: Client) -> None:
         self._client = client

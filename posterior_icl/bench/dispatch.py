@@ -55,5 +55,5 @@ def _joined(parts: list[Arrays]) -> Arrays:
 
 
 def _effort(shard: Shard) -> int:
-    """A rough cost, so that the progress bar moves evenly."""
+    """Return a rough cost, so that the progress bar moves evenly."""
     return shard.count * (shard.cell.n + 10_000)

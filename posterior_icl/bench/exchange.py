@@ -24,7 +24,8 @@ from .shards import Cell
 from .summary import Sample, risk_table
 from .work import Arrays, Work, provenance, user_code
 
-FORMAT, FORMAT_VERSION = "posterior-icl tasks", 1
+FORMAT = "posterior-icl tasks"
+FORMAT_VERSION = 1
 MAX_VALUES = 2**30
 
 _AT_QUERIES = ("truth", "y_query", "oracle_mean", "oracle_std", "oracle_mc_error")
@@ -76,13 +77,12 @@ def export(
         ...     saved["x"].shape, saved["oracle_mean"].shape
         ((50, 8, 2), (50, 4))
     """
-    path, (case, *others) = Path(path), cases_of(prior, test)
+    path = Path(path)
+    case, *others = cases_of(prior, test)
     if path.suffix != ".npz" or others:
         raise ValueError(f"export writes one test distribution to one file that ends in .npz, not to {path}")
-    cell, oracle = (
-        Cell(case, n, tasks, queries, seed),
-        PosteriorMean(prior, "auto", tolerance, device=device, seed=seed),
-    )
+    cell = Cell(case, n, tasks, queries, seed)
+    oracle = PosteriorMean(prior, "auto", tolerance, device=device, seed=seed)
     if tasks * (n + queries) * (prior.dim + 5) > MAX_VALUES:
         raise LimitError(
             f"a file holds at most {MAX_VALUES:,} values; export fewer tasks, under several seeds"
@@ -202,7 +202,8 @@ def score(path: str | os.PathLike[str], predictions: Any, *, force: bool = False
     from .mixups import likely_mixup  # scipy.stats is slow to import, and only this needs it
 
     header, exported = _read(path, "y", "x_query", *_AT_QUERIES, *_UNDER_SHIFT)
-    settings, truth = header["settings"], exported["truth"]
+    settings = header["settings"]
+    truth = exported["truth"]
     answers = {ORACLE: exported["oracle_mean"]}
     for name, given in _named(predictions, truth.shape).items():
         if name == ORACLE:

@@ -30,7 +30,7 @@ _FORMULA_START = r"^(?=\s*[=+\-@])"
 
 
 class ResultFolder(RunFolder):
-    """Holds one run, which the `settings` in its run.json identify."""
+    """This folder holds one run, which the `settings` in its run.json identify."""
 
     def __init__(self, path: Path, settings: dict[str, Any], notes: list[str] | None = None) -> None:
         super().__init__(path, "run.json")

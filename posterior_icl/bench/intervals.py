@@ -30,7 +30,7 @@ _ROUNDING = 1e-24  # a ratio of means past which the smaller is rounding error
 
 @dataclass(frozen=True)
 class Estimate:
-    """A value with its standard error and its 95% interval. `high` is infinite if the interval is open."""
+    """An estimate has a standard error and a 95% interval. `high` is infinite if the interval is open."""
 
     value: float
     se: float
@@ -71,7 +71,8 @@ def risk_estimates(errors: Strata, expected_errors: Strata) -> tuple[Estimate, E
     Student's interval for the other. Under a light tail, a far more precise conditional risk is left as
     it is.
     """
-    plain, conditional = mean_estimate(errors), mean_estimate(expected_errors)
+    plain = mean_estimate(errors)
+    conditional = mean_estimate(expected_errors)
     quantile = _student_quantile(errors)
 
     def reaching(own: Estimate, other: Estimate) -> Estimate:

@@ -10,11 +10,13 @@ from ..priors import MultiIndex, WaveletPrior
 
 @lru_cache(maxsize=4096)
 def resolved_parameters(component: WaveletPrior, n: int) -> float:
-    """How many parameters n examples resolve, so that the risk is about this many times σ²/n.
+    """Return how many parameters n examples resolve, so that the risk is about this many times σ²/n.
 
     It is the sequence model's count, with allowances for what that model lacks.
     """
-    series, noise, index_dim = component.series, component.noise, component.index_dim
+    series = component.series
+    noise = component.noise
+    index_dim = component.index_dim
     volumes, densities = _index_density(component)
     counts, variances = series.spectrum()
     inflation = 1 + series.typical_risk(n, noise) / noise**2  # of the noise, by a random design
@@ -27,10 +29,11 @@ def resolved_parameters(component: WaveletPrior, n: int) -> float:
 
 
 def _index_density(component: WaveletPrior) -> tuple[np.ndarray, np.ndarray]:
-    """A quadrature rule for the argument of the series: volumes, and its density in each."""
+    """Return a quadrature rule for the argument of the series: volumes, and its density in each."""
     if not isinstance(component, MultiIndex):
         return np.ones(1), np.ones(1)
-    index_dim, hidden = component.index_dim, component.dim - component.index_dim
+    index_dim = component.index_dim
+    hidden = component.dim - component.index_dim
     radii, weights = special.roots_sh_legendre(12)
     sphere = 2 * np.pi ** (index_dim / 2) / special.gamma(index_dim / 2)
     volumes = weights * sphere * radii ** (index_dim - 1) / 2**index_dim

@@ -34,10 +34,11 @@ _own_models_in_use = threading.Lock()
 
 
 class Lineup:
-    """The two oracles, the baselines, the user's predictors and, once it is added, the transformer."""
+    """A lineup holds the two oracles, the baselines, the user's models and, once added, the transformer."""
 
     def __init__(self, settings: Settings, cases: Sequence[Case]) -> None:
-        self.settings, prior = settings, settings.prior
+        self.settings = settings
+        prior = settings.prior
         self.oracle = PosteriorMean(
             prior, tolerance=settings.tolerance, device=settings.device, seed=settings.seed
         )
@@ -82,17 +83,19 @@ class Lineup:
         return {name: answered[name] for name in self.at(cell)}
 
     def transformer_at(self, n: int) -> dict[str, Predictor]:
-        """The transformer by name, if there is one and it is to be scored at this length."""
+        """Return the transformer by name, if there is one and it is to be scored at this length."""
         if self.transformer is None:
             return {}
         shortest, longest = self.transformer.lengths
         return {TRANSFORMER: self.transformer} if shortest <= n <= longest else {}
 
     def add_transformer(self, cells: Sequence[Cell], progress: bool) -> list[str]:
-        """Load or train the transformer. Returns what a reader of its scores has to know."""
+        """Load or train the transformer, and return what a reader of its scores has to know."""
         from ..transformer import load_transformer, transformer_for  # imports torch
 
-        prior, path, device = self.settings.prior, self.settings.model, self.settings.device
+        prior = self.settings.prior
+        path = self.settings.model
+        device = self.settings.device
         model = transformer_for(prior, device, progress) if path is None else load_transformer(path, device)
         if model.prior.dim != prior.dim:
             raise ValueError(f"{path} takes inputs of dimension {model.prior.dim}, not {prior.dim}")
@@ -111,7 +114,7 @@ class Lineup:
         return notes
 
     def transformer_fingerprint(self) -> str | None:
-        """Changes with the weights, so that two models are never mixed in one run."""
+        """Return a digest of the weights, so that two models are never mixed in one run."""
         if self.transformer is None:
             return None
         tensors = self.transformer.network.state_dict().values()

@@ -28,7 +28,8 @@ def likely_mixup(prediction: np.ndarray, exported: Mapping[str, np.ndarray]) -> 
 
 
 def _signs(prediction: np.ndarray, exported: Mapping[str, np.ndarray]) -> Iterator[str]:
-    oracle, truth = exported["oracle_mean"], exported["truth"]
+    oracle = exported["oracle_mean"]
+    truth = exported["truth"]
     oracle_errors = _errors(oracle, truth)
     usual_error = np.median(oracle_errors)
     # Where a prompt mostly determines g, as in a small pool, a model may rightly give the truth.

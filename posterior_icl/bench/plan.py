@@ -20,7 +20,7 @@ _SHORT_QUERIES = 64
 
 @dataclass(frozen=True)
 class Settings:
-    """The flags of `bench`. Whatever is empty or None follows from the prior."""
+    """These are the flags of `bench`. Whatever is empty or None follows from the prior."""
 
     prior: Prior
     betas: tuple[float, ...] = ()
@@ -40,7 +40,7 @@ class Settings:
 
 
 def plan_cases(settings: Settings) -> list[Case]:
-    """Each component of the prior and each further β, without shift and with every shift; then the tests."""
+    """List each component and each further β, without shift and with every shift, and then the tests."""
     components: tuple[Any, ...] = settings.prior.components
     series: list[Any] = [each for each in components if isinstance(each, WaveletPrior)]
     if (settings.betas or settings.shifts) and not series:
@@ -52,7 +52,7 @@ def plan_cases(settings: Settings) -> list[Case]:
 
 
 def _rate_target(settings: Settings, case: Case) -> RateTarget | None:
-    """The rate that the default grid has to reach. A user's model is not given prompts that long unasked."""
+    """Return the rate that the default grid must reach. A user's model gets no prompts that long unasked."""
     component, *others = case.prior.components
     if others or not all(isinstance(each, WaveletPrior) for each in (component, *settings.prior.components)):
         return None
@@ -60,7 +60,7 @@ def _rate_target(settings: Settings, case: Case) -> RateTarget | None:
 
 
 def plan_cells(settings: Settings, case: Case, check: Callable[[int], None]) -> list[Cell]:
-    """The cells of one test distribution. `check(n)` raises LimitError where the oracles cannot go."""
+    """List the cells of one test distribution. `check(n)` raises LimitError where the oracles cannot go."""
     target = _rate_target(settings, case)
     lengths = sorted(set(settings.lengths))
     if not lengths:
@@ -79,7 +79,7 @@ def plan_cells(settings: Settings, case: Case, check: Callable[[int], None]) -> 
 
 
 def plan_notes(settings: Settings, cells: list[Cell]) -> list[str]:
-    """Why the default grid has no long prompts for some test distributions."""
+    """Say why the default grid has no long prompts for some test distributions."""
     longest = {cell.case.name: cell.n for cell in cells if _rate_target(settings, cell.case)}
     return [
         f"For {name}, no range up to n = {_DEFAULT_LENGTHS[-1]:,} that the oracle admits can show the rate."

@@ -17,7 +17,8 @@ _EXAMPLES_PER_COARSE_CELL = 64  # `cdv` has narrow, tall coarse functions at the
 _EXAMPLES_PER_DIRECTION = 80  # a direction has to be found before it can be refined
 _BIAS_SHARE = 0.6  # of the tolerance, that a range may use up before any sampling error
 _MARGIN_IN_ERRORS = 4  # standard errors that the tasks should leave between that bias and the tolerance
-_FEWEST_TASKS, _MOST_TASKS = 24, 400
+_FEWEST_TASKS = 24
+_MOST_TASKS = 400
 
 
 def slope_weights(lengths: Sequence[int] | np.ndarray) -> np.ndarray:
@@ -28,13 +29,13 @@ def slope_weights(lengths: Sequence[int] | np.ndarray) -> np.ndarray:
 
 @dataclass(frozen=True)
 class RateTarget:
-    """The rate of Theorems 5 and 7 for one test component, and what it takes to see it."""
+    """A target is the rate of Theorems 5 and 7 for one test component, and what it takes to see it."""
 
     component: WaveletPrior
 
     @property
     def period(self) -> float:
-        """Octaves of n between one level being resolved and the next: the period of the ripple."""
+        """Return the period of the ripple: the octaves of n between one level being resolved and the next."""
         return 2 * self.component.alpha + self.component.index_dim
 
     @property
@@ -48,8 +49,9 @@ class RateTarget:
         return 0.03 if self.component.dim == 1 else 0.05
 
     def is_long(self, n: int) -> bool:
-        """Whether n is far above the number of parameters that it resolves."""
-        component, index_dim = self.component, self.component.index_dim
+        """Tell whether n is far above the number of parameters that it resolves."""
+        component = self.component
+        index_dim = self.component.index_dim
         directions = index_dim * (component.dim - index_dim)
         coarse_cells = 2 ** (component.series.basis.axis.coarsest * index_dim)
         least = max(_SHORTEST, _EXAMPLES_PER_DIRECTION * directions, _EXAMPLES_PER_COARSE_CELL * coarse_cells)
@@ -60,7 +62,7 @@ class RateTarget:
         return float(slope_weights(lengths) @ np.log(risks))
 
     def obstacle(self, lengths: Sequence[int]) -> str:
-        """Why these increasing lengths cannot show the rate; empty if they can."""
+        """Say why these increasing lengths cannot show the rate, or return an empty string if they can."""
         if not self.is_long(lengths[0]):
             return "the prompts are too short for the exponent to show"
         if len(lengths) < 4 or math.log2(lengths[-1] / lengths[0]) < self.period:
@@ -71,7 +73,7 @@ class RateTarget:
         return ""
 
     def choose(self, available: Iterable[int]) -> tuple[list[int], str]:
-        """The lengths to fit and their obstacle: the longest adequate tail, if there is one."""
+        """Return the lengths to fit and their obstacle: the longest adequate tail, if there is one."""
         lengths = sorted(available)
         for start in range(len(lengths)):
             if not self.obstacle(lengths[start:]):
@@ -81,7 +83,7 @@ class RateTarget:
         return lengths, self.obstacle(lengths)
 
     def longest(self, admitted: Sequence[int]) -> int:
-        """Where to stop along increasing lengths: at the end of the cheapest adequate range.
+        """Return where to stop along increasing lengths: at the end of the cheapest adequate range.
 
         If there is none, after the short prompts, since the long ones would cost much and decide nothing.
         """
@@ -93,7 +95,7 @@ class RateTarget:
         return _SHORTEST
 
     def tasks(self, lengths: Sequence[int]) -> int:
-        """Prompts at each length, so that sampling error is unlikely to decide the verdict."""
+        """Count the prompts at each length, so that sampling error is unlikely to decide the verdict."""
         lengths, obstacle = self.choose(lengths)
         if obstacle:
             return _FEWEST_TASKS

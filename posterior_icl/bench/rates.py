@@ -22,7 +22,7 @@ _COLUMNS += ["tolerance", "n_from", "n_to", "reason", "test"]
 
 @dataclass(frozen=True)
 class Slope:
-    """A fitted exponent with its 95% interval, which covers the sampling error alone."""
+    """A slope is a fitted exponent with its 95% interval, which covers the sampling error alone."""
 
     slope: float
     low: float
@@ -30,7 +30,7 @@ class Slope:
 
 
 def fit_slope(curve: pd.DataFrame) -> Slope:
-    """Least squares of log `risk` on log `n`, for rows of risks.csv with independent prompts.
+    """Regress log `risk` on log `n`, for rows of risks.csv with independent prompts.
 
     The points are weighted equally: weights from the estimated errors would favour whichever
     part of the ripple happened to be measured best.
@@ -40,7 +40,8 @@ def fit_slope(curve: pd.DataFrame) -> Slope:
     so the tilt is added on its side. An open interval for a risk leaves that side open.
     """
     weights = slope_weights(curve["n"].to_numpy())
-    risk, tasks = curve["risk"].to_numpy(), curve["tasks"].to_numpy()
+    risk = curve["risk"].to_numpy()
+    tasks = curve["tasks"].to_numpy()
     slope = float(weights @ np.log(risk))
     relative_errors = curve["se"].to_numpy() / risk
     variances = (weights * relative_errors) ** 2
@@ -58,8 +59,9 @@ def fit_slope(curve: pd.DataFrame) -> Slope:
 
 
 def judge(curve: pd.DataFrame, target: RateTarget, is_oracle: bool) -> tuple[str, str]:
-    """The verdict on a curve over an adequate range, and its reason."""
-    fit, tolerance = fit_slope(curve), target.tolerance
+    """Return the verdict on a curve over an adequate range, and its reason."""
+    fit = fit_slope(curve)
+    tolerance = target.tolerance
     if fit.low > target.theory + tolerance:
         return FAIL, "the risk falls more slowly than the theory"
     if fit.high < target.theory - tolerance:
@@ -77,7 +79,7 @@ def judge(curve: pd.DataFrame, target: RateTarget, is_oracle: bool) -> tuple[str
 
 
 def rate_table(risks: pd.DataFrame, cases: Sequence[Case]) -> pd.DataFrame:
-    """The rows of rates.csv, for each test distribution that has a single smoothness."""
+    """Return the rows of rates.csv, for each test distribution that has a single smoothness."""
     rows = []
     for case in cases:
         if len(case.prior.components) == 1 and isinstance(case.prior.components[0], WaveletPrior):
@@ -90,7 +92,7 @@ def rate_table(risks: pd.DataFrame, cases: Sequence[Case]) -> pd.DataFrame:
 
 
 def unproven_oracle_rates(rates: pd.DataFrame) -> list[str]:
-    """One line for each rate of either oracle that does not pass."""
+    """Return one line for each rate of either oracle that does not pass."""
     if rates.empty:
         return ["only Besov and multi-index priors have a rate to check"]
     unproven = rates[rates["predictor"].isin(ORACLES) & (rates["verdict"] != PASS)]

@@ -110,7 +110,7 @@ def _with_error(value: float, error: float) -> str:
 
 
 def _aligned(lines: Sequence[list[str] | str]) -> str:
-    """Lists are rows of left-aligned cells, the first of them the longest. Strings stand alone."""
+    """Lay out lists as rows of left-aligned cells, the first of them the longest. Strings stand alone."""
     rows = [line for line in lines if isinstance(line, list)]
     widths = [max(len(row[column]) for row in rows if column < len(row)) for column in range(len(rows[0]))]
     return "\n".join(

@@ -89,7 +89,7 @@ def _tables(lineup: Lineup, cases: list[Case], scores: dict[Cell, Scores]) -> di
 
 
 def _identity(settings: Settings, cells: list[Cell]) -> dict[str, Any]:
-    """The settings that make two commands the same run."""
+    """Return the settings that make two commands the same run."""
     prompts: dict[str, dict[str, list[int]]] = {}
     for cell in cells:
         grid = prompts.setdefault(cell.case.name, {"n": [], "tasks": [], "queries": []})

@@ -15,7 +15,9 @@ from ..risks import mean_squares, oracle_distances
 
 Predictor = Callable[[Any, Any, Any], Any]
 
-ORACLE, ORACLE_MU, TRANSFORMER = "oracle", "oracle-mu", "transformer"
+ORACLE = "oracle"
+ORACLE_MU = "oracle-mu"
+TRANSFORMER = "transformer"
 ORACLES = ORACLE, ORACLE_MU
 
 # One record a prompt: mean squared differences from g (error) and from g_π (distance); both again for
@@ -28,7 +30,7 @@ Scores = dict[str, np.ndarray]
 
 @dataclass(frozen=True)
 class Reference:
-    """What the oracles know of some prompts, which is the costly part of a score."""
+    """A reference is what the oracles know of some prompts, which is the costly part of a score."""
 
     oracle_mean: np.ndarray  # [B, q]
     mc_variance: np.ndarray  # [B]
@@ -144,7 +146,7 @@ def naming(name: str) -> Iterator[None]:
 def ask(
     name: str, function: Callable[..., Any], *arrays: np.ndarray, is_log_density: bool = False
 ) -> np.ndarray:
-    """The answer of a predictor, which works on copies that it may edit."""
+    """Return the answer of a predictor, which works on copies that it may edit."""
     with naming(name):
         answer = function(*(each.copy() for each in arrays))
     return checked_answer(name, answer, arrays[2].shape[:2], is_log_density)
@@ -153,7 +155,7 @@ def ask(
 def checked_answer(
     name: str, answer: Any, shape: tuple[int, ...], is_log_density: bool = False
 ) -> np.ndarray:
-    """Finite float64 [B, q], or an error that names the predictor. A log density may also be -inf."""
+    """Return finite float64 [B, q], or raise an error that names the predictor. A log density may be -inf."""
     try:
         given = np.ma.asarray(as_numpy(answer))
         if given.dtype == bool:

@@ -15,7 +15,7 @@ _LIMITS = {"n": (0, 2**22), "tasks": (2, 10**7), "queries": (1, 2**16), "seed": 
 
 @dataclass(frozen=True)
 class Cell:
-    """`tasks` prompts of length `n` from one test distribution."""
+    """A cell is `tasks` prompts of length `n` from one test distribution."""
 
     case: Case
     n: int
@@ -38,7 +38,7 @@ class Cell:
 
 @dataclass(frozen=True)
 class Shard:
-    """The unit of work: a bounded run of a cell's prompts, which depends on no other."""
+    """A shard is the unit of work: a bounded run of a cell's prompts, which depends on no other."""
 
     cell: Cell
     position: int

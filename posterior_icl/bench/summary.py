@@ -26,7 +26,7 @@ _DENSITY = ["log_loss", "excess_log_loss", "excess_log_loss_se"]
 
 @dataclass(frozen=True)
 class Sample:
-    """The scores of one test distribution at one n, in independent weighted strata."""
+    """A sample holds the scores of one test distribution at one n, in independent weighted strata."""
 
     case: Case
     n: int
@@ -49,7 +49,7 @@ def samples_of(results: Mapping[Cell, Scores]) -> list[Sample]:
 
 
 def pooled_samples(whole: Case, results: Mapping[Cell, Scores]) -> list[Sample]:
-    """The mixture from the prompts of its components, at each n where all of them were scored.
+    """Score the mixture from the prompts of its components, at each n where all of them were scored.
 
     This costs no new prompts, and has less variance than drawing the component at random.
     """
@@ -134,7 +134,7 @@ def _density_note(log_loss: float) -> str:
 
 
 def prompt_table(results: Mapping[Cell, Scores]) -> pd.DataFrame:
-    """One row for each predictor and prompt. Equal `test`, `n` and `prompt` mean the same prompt."""
+    """Return one row for each predictor and prompt. Equal `test`, `n` and `prompt` mean the same prompt."""
     blocks = [
         pd.DataFrame(
             {

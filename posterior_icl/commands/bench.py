@@ -110,7 +110,7 @@ def bench(
 
 
 def _sort_models(models: tuple[str, ...]) -> tuple[Path | None, dict[str, Any]]:
-    """The checkpoint, if any; and the predictors by name."""
+    """Return the checkpoint, if there is one, and the predictors by name."""
     paths = [Path(each) for each in models if ":" not in each or Path(each).exists()]
     if missing := [each for each in paths if not each.exists()]:
         raise click.UsageError(

@@ -28,13 +28,14 @@ PRESETS: dict[str, dict[str, Any]] = {
 
 
 class Command(click.Command):
-    """A command that reads `--alpha 2 4` as `--alpha 2 --alpha 4`, and reports bad input plainly."""
+    """This command reads `--alpha 2 4` as `--alpha 2 --alpha 4`, and reports bad input plainly."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         options = [option for option in self.get_params(ctx) if isinstance(option, click.Option)]
         flags = {flag for option in options for flag in option.opts}
         lists = {flag for it in options if it.multiple and it.nargs == 1 for flag in it.opts}
-        spelled_out, open_list = [], None
+        spelled_out = []
+        open_list = None
         for previous, word in itertools.pairwise(["", *args]):
             if word in flags or word.startswith("--"):
                 flag = word.partition("=")[0]
@@ -82,7 +83,7 @@ def _use_preset(ctx: click.Context, _: click.Parameter, name: str | None) -> str
 
 
 def imported(reference: str) -> Any:
-    """The object `package.module:name`, looking in the current folder first, as `python -m` does."""
+    """Import the object `package.module:name`, looking in the current folder first, as `python -m` does."""
     if ":" not in reference:
         raise ValueError(f"{reference!r} is not of the form package.module:name")
     if os.getcwd() not in sys.path:

@@ -117,5 +117,6 @@ def _take_recipe(base: Recipe, given: dict[str, Any]) -> Recipe:
 
     shape, changes = take(base.architecture), take(base)
     if shape.get("kind", "encoder") != "encoder":
-        shape, changes = {"frequencies": 0, **shape}, {"queries": 1, "fill": False, **changes}
+        shape = {"frequencies": 0, **shape}
+        changes = {"queries": 1, "fill": False, **changes}
     return replace(base, architecture=replace(base.architecture, **shape), **changes)

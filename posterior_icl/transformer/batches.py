@@ -33,7 +33,7 @@ _LENGTHS, _PROMPTS, _ORDER = range(3)
 
 
 class Batch(NamedTuple):
-    """Rows of one size whatever their n, laid out as `sequences.py` describes."""
+    """A batch holds rows of one size whatever their n, laid out as `sequences.py` describes."""
 
     points: Tensor  # [B, T, d]
     y: Tensor  # [B, longest]
@@ -43,16 +43,20 @@ class Batch(NamedTuple):
 
 
 class FreshBatches(Dataset[Batch]):
-    """New prompts at every step; `rows` are this process's part of each batch."""
+    """These batches hold new prompts at every step; `rows` are this process's part of each batch."""
 
     def __init__(self, prior: Prior, recipe: Recipe, rows: range) -> None:
-        self._dim, self._recipe, self._rows = prior.dim, recipe, rows
+        self._dim = prior.dim
+        self._recipe = recipe
+        self._rows = rows
         self._curriculum = Curriculum(prior, recipe)
 
     def __getitem__(self, step: int) -> Batch:
-        recipe, rows = self._recipe, self._rows
+        recipe = self._recipe
+        rows = self._rows
         lengths = _draw_lengths(recipe, recipe.batch, _LENGTHS_A_STEP, step)
-        prior, parts = self._curriculum.prior_at(step), []
+        prior = self._curriculum.prior_at(step)
+        parts = []
         for index, group in enumerate(_groups(recipe.batch, recipe.prompts_per_function)):
             if group.start < rows.stop and rows.start < group.stop:
                 part = _draw(prior, recipe, self._dim, lengths[group], (step, index))
@@ -62,10 +66,12 @@ class FreshBatches(Dataset[Batch]):
 
 
 class FixedBatches(Dataset[Batch]):
-    """The T prompts of equation (1), visited in a new order every epoch."""
+    """These batches hold the T prompts of equation (1), visited in a new order every epoch."""
 
     def __init__(self, prior: Prior, recipe: Recipe, rows: range, prompts: int) -> None:
-        self._recipe, self._rows, self._count = recipe, rows, prompts
+        self._recipe = recipe
+        self._rows = rows
+        self._count = prompts
         size = 4 * prompts * (recipe.lengths[1] + recipe.queries) * (prior.dim + 3)
         if size > _FIXED_SET_BYTES:
             raise LimitError(
@@ -119,8 +125,9 @@ def _groups(rows: int, unit: int) -> list[range]:
 
 
 def _draw_lengths(recipe: Recipe, rows: int, strata: int, step: int) -> np.ndarray:
-    """An n for each row, with log n uniform: one from each of so many equally likely strata."""
-    (shortest, longest), strata = recipe.lengths, min(rows, max(strata, rows // _GROUP_SIZE))
+    """Draw an n for each row, with log n uniform: one from each of so many equally likely strata."""
+    shortest, longest = recipe.lengths
+    strata = min(rows, max(strata, rows // _GROUP_SIZE))
     rng = generator((recipe.seed, _LENGTHS, step), "training")
     quantiles = (rng.permutation(strata) + rng.random(strata)) / strata
     lengths = np.minimum((shortest * ((longest + 1) / shortest) ** quantiles).astype(int), longest)
@@ -128,17 +135,23 @@ def _draw_lengths(recipe: Recipe, rows: int, strata: int, step: int) -> np.ndarr
 
 
 def _draw(prior: Prior, recipe: Recipe, dim: int, lengths: np.ndarray, key: tuple[int, int]) -> Batch:
-    """Rows with these numbers of examples. A prior of fewer dimensions leaves the others at zero."""
-    count, longest, repeats = len(lengths), recipe.lengths[1], recipe.prompts_per_function
-    tokens, seed = longest + recipe.queries, (recipe.seed, _PROMPTS, *key)
+    """Draw rows with these numbers of examples. A prior of fewer dimensions leaves the others at zero."""
+    count = len(lengths)
+    longest = recipe.lengths[1]
+    repeats = recipe.prompts_per_function
+    tokens = longest + recipe.queries
+    seed = (recipe.seed, _PROMPTS, *key)
     # All tokens are drawn as queries, which come both with and without noise. Prompts that share a
     # function are one long prompt, cut into pieces.
     tasks = prior.sample(count // repeats, 0, tokens * repeats, seed, "training", cut_for=longest)
     x = tasks.x_query.reshape(count, tokens, prior.dim)
-    truth, noisy = tasks.truth.reshape(count, tokens), tasks.y_query.reshape(count, tokens)
-    position, n = np.arange(tokens), lengths[:, None]
+    truth = tasks.truth.reshape(count, tokens)
+    noisy = tasks.y_query.reshape(count, tokens)
+    position = np.arange(tokens)
+    n = lengths[:, None]
     ends = np.full_like(n, tokens) if recipe.fill else n + recipe.queries
-    is_example, is_used = position < n, position < ends
+    is_example = position < n
+    is_used = position < ends
     for length in np.unique(lengths) if recipe.targets == "oracle" else ():
         rows = lengths == length
         queries = slice(length, ends[rows][0, 0])

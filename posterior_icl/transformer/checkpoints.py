@@ -23,7 +23,7 @@ MODEL_FILE = "model.safetensors"
 
 @dataclass(frozen=True)
 class Checkpoint:
-    """A run after `step` steps. Without `optimizer` it can predict but not resume.
+    """A checkpoint is a run after `step` steps. Without `optimizer` it can predict but not resume.
 
     `origins` has digests of what the prior and the recipe name but do not pin down: the "prompts" that a
     user's code draws, and the "first weights" of `start_from`. Not every file records them.
@@ -41,7 +41,7 @@ class Checkpoint:
         return build_network(self.recipe.architecture, self.prior.dim, self.weights)
 
     def last_report(self) -> list[dict[str, float]]:
-        """The rows of the log that describe these weights, one for each validated n."""
+        """Return the rows of the log that describe these weights, one for each validated n."""
         return [row for row in self.log if row["step"] == self.step]
 
     def save(self, path: Path) -> None:

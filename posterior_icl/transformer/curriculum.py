@@ -9,7 +9,7 @@ from posterior_icl.transformer.recipe import Recipe
 
 
 class Curriculum:
-    """The prior to draw from at each step.
+    """A curriculum gives the prior to draw from at each step.
 
     First d grows by equal stages while only the smoothest components are drawn. Then the rougher
     ones join, one α a stage, and the rest of the run uses the prior itself.

@@ -15,7 +15,7 @@ from posterior_icl.transformer.sequences import ACTIVATIONS, first_keys, input_m
 
 
 class Attention(nn.Module):
-    """Definition 1. `query`, `key` and `value` stack Q_h, K_h and V_h: [heads, width, width]."""
+    """This is Definition 1. `query`, `key` and `value` stack Q_h, K_h and V_h: [heads, width, width]."""
 
     def __init__(self, width: int, heads: int) -> None:
         super().__init__()
@@ -32,7 +32,7 @@ class Attention(nn.Module):
 
 
 class FeedForward(nn.Module):
-    """Definition 2. `first`, `second` and `bias` are W_1, W_2 and v."""
+    """This is Definition 2. `first`, `second` and `bias` are W_1, W_2 and v."""
 
     def __init__(self, width: int, hidden: int, activation: Activation) -> None:
         super().__init__()
@@ -46,7 +46,7 @@ class FeedForward(nn.Module):
 
 
 class Block(nn.Module):
-    """Definition 3."""
+    """This is Definition 3: attention, and then a feed-forward layer."""
 
     def __init__(self, architecture: Architecture) -> None:
         super().__init__()
@@ -60,7 +60,7 @@ class Block(nn.Module):
 
 
 class DefinitionTransformer(nn.Module):
-    """Read ∘ TF of Definition 4, on the input matrix (5). `TransformerPredictor` applies clip_R."""
+    """This is Read ∘ TF of Definition 4, on the input matrix (5). `TransformerPredictor` applies clip_R."""
 
     def __init__(self, architecture: Architecture, dim: int) -> None:
         super().__init__()

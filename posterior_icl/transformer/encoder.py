@@ -19,11 +19,12 @@ _SPREAD_FLOOR = 0.25
 
 
 class Block(nn.Module):
-    """Attention from every token to the first `keys` tokens, then a feed-forward layer."""
+    """A block is attention from every token to the first `keys` tokens, then a feed-forward layer."""
 
     def __init__(self, architecture: Architecture) -> None:
         super().__init__()
-        width, hidden = architecture.width, architecture.hidden
+        width = architecture.width
+        hidden = architecture.hidden
         # GPT-2 has biases and gains; the default encoder spends that time on a gate instead.
         affine = architecture.kind == "gpt2"
         self.heads = architecture.heads
@@ -57,7 +58,7 @@ class Block(nn.Module):
 
 
 class _Stack(nn.Module):
-    """A linear read-in, the blocks, and a linear read-out."""
+    """A stack is a linear read-in, the blocks, and a linear read-out."""
 
     def __init__(self, architecture: Architecture, features: int) -> None:
         super().__init__()
@@ -103,14 +104,14 @@ class Encoder(_Stack):
         return centre + spread * self._transform(features, y.shape[1], lengths)
 
     def _waves(self, points: Tensor) -> Tensor:
-        """Sines and cosines of x, fainter as they get faster so that training starts smooth."""
+        """Return sines and cosines of x, fainter as they get faster so that training starts smooth."""
         k = torch.arange(1, self.architecture.frequencies + 1, device=points.device)
         angles = torch.pi * points[..., None] * k  # [B, T, d, frequencies]
         return (torch.cat([angles.sin(), angles.cos()], dim=2) / k.to(points.dtype).sqrt()).flatten(2)
 
 
 class Gpt2Encoder(_Stack):
-    """Section 5 of the paper: the columns of equation (5) read in linearly, and no causal mask."""
+    """This is the model of Section 5, which reads equation (5) in linearly and has no causal mask."""
 
     def __init__(self, architecture: Architecture, dim: int) -> None:
         super().__init__(architecture, dim + 2)

@@ -50,9 +50,10 @@ class TrainingFolder(RunFolder):
         return earlier.weights
 
     def read(self, prior: Prior, recipe: Recipe) -> Checkpoint:
-        """The folder's checkpoint, provided that it belongs to this prior and recipe."""
+        """Return the folder's checkpoint, provided that it belongs to this prior and recipe."""
         checkpoint = Checkpoint.load(self.record)
-        there, here = {"prior": checkpoint.prior, **vars(checkpoint.recipe)}, {"prior": prior, **vars(recipe)}
+        there = {"prior": checkpoint.prior, **vars(checkpoint.recipe)}
+        here = {"prior": prior, **vars(recipe)}
         differences = [
             f"{name} is {there[name]}, not {here[name]}" for name in here if there[name] != here[name]
         ]

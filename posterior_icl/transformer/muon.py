@@ -29,7 +29,7 @@ def orthogonalise(matrices: Tensor) -> Tensor:
 
 
 class Muon(torch.optim.Optimizer):
-    """Muon with updates of the size of AdamW's, so that the two share one learning rate.
+    """This is Muon with updates of the size of AdamW's, so that the two share one learning rate.
 
     `torch.optim.Muon` takes one matrix at a time, and for a small model those kernel launches cost
     more than the forward and backward passes. Here all matrices of one shape go together.
@@ -45,7 +45,8 @@ class Muon(torch.optim.Optimizer):
     @torch.no_grad()
     def step(self) -> None:  # type: ignore[override]
         for group in self.param_groups:
-            matrices, rate = group["params"], group["lr"]
+            matrices = group["params"]
+            rate = group["lr"]
             gradients = torch.stack([matrix.grad for matrix in matrices])
             state = self.state[matrices[0]]  # holds the whole group's momentum
             if not state:

@@ -22,14 +22,14 @@ _WRITES_TO_RESIDUAL = ("attention_out.weight", "contract.weight", ".value", ".se
 
 
 def build_network(architecture: Architecture, dim: int, weights: Mapping[str, Tensor]) -> Network:
-    """A network that holds the given tensors as its parameters."""
+    """Build a network that holds the given tensors as its parameters."""
     network = _outline(architecture, dim)
     network.load_state_dict(weights, assign=True)
     return network
 
 
 def initial_weights(architecture: Architecture, dim: int, seed: int) -> dict[str, Tensor]:
-    """Random weights under which the residual stream keeps its size from layer to layer."""
+    """Draw random weights under which the residual stream keeps its size from layer to layer."""
     generator = torch.Generator().manual_seed(seed)
     # torch stores a linear map as [out, in]; the paper's matrices are [in, out].
     input_axis = -2 if architecture.kind == "definitions" else -1
@@ -49,6 +49,6 @@ def initial_weights(architecture: Architecture, dim: int, seed: int) -> dict[str
 
 
 def _outline(architecture: Architecture, dim: int) -> Network:
-    """The network with shapes but no storage."""
+    """Build the network with shapes but no storage."""
     with torch.device("meta"):
         return _NETWORKS[architecture.kind](architecture, dim)

@@ -16,12 +16,13 @@ _LARGEST_GRADIENT_NORM = 1.0
 
 
 class Optimizers:
-    """Gradient clipping, the learning-rate schedule, and AdamW with or without Muon."""
+    """This class applies gradient clipping, the learning-rate schedule, and AdamW with or without Muon."""
 
     def __init__(self, network: Network, recipe: Recipe) -> None:
         self._recipe = recipe
         self._parameters = list(network.parameters())
-        rate, decay = recipe.learning_rate, recipe.weight_decay
+        rate = recipe.learning_rate
+        decay = recipe.weight_decay
         self._optimizers: dict[str, torch.optim.Optimizer]
         if recipe.optimizer == "adamw":
             adamw = torch.optim.AdamW(self._parameters, rate, weight_decay=decay, fused=True)

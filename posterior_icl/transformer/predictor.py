@@ -19,7 +19,8 @@ from posterior_icl.transformer.networks import Network
 from posterior_icl.transformer.processes import available_device
 
 # Tokens times width in one pass: what stays in a CPU's cache, and what keeps a GPU busy.
-_CPU_VALUES, _GPU_VALUES = 2**18, 2**23
+_CPU_VALUES = 2**18
+_GPU_VALUES = 2**23
 _QUERIES_A_SEQUENCE = 1024
 
 
@@ -46,7 +47,8 @@ class TransformerPredictor:
     def __init__(
         self, network: Network, prior: Prior, lengths: tuple[int, int], device: str | torch.device = "cpu"
     ) -> None:
-        self.prior, self.lengths = prior, lengths
+        self.prior = prior
+        self.lengths = lengths
         self.device = available_device(device)
         self.network = copy.deepcopy(network).to(self.device).requires_grad_(False)
 
@@ -71,7 +73,8 @@ class TransformerPredictor:
         prompts = read_prompts(x, y, x_query, self.prior.dim)
         self.prior.check_inputs("x", prompts.x)
         self.prior.check_inputs("x_query", prompts.x_query)
-        n, (shortest, longest) = prompts.y.shape[1], self.lengths
+        n = prompts.y.shape[1]
+        shortest, longest = self.lengths
         if not shortest <= n <= longest:
             message = f"this transformer was trained on n from {shortest} to {longest}, not on n = {n}"
             warnings.warn(message, stacklevel=2)
@@ -83,7 +86,9 @@ class TransformerPredictor:
 
     def _predict(self, x: np.ndarray, y: np.ndarray, x_query: np.ndarray) -> np.ndarray:
         network = copy.deepcopy(self.network).double() if _rounds_float32(self.device) else self.network
-        parameter, architecture, n = next(network.parameters()), network.architecture, y.shape[1]
+        parameter = next(network.parameters())
+        architecture = network.architecture
+        n = y.shape[1]
         tokens = (_CPU_VALUES if self.device.type == "cpu" else _GPU_VALUES) // architecture.width
 
         def tensor(array: np.ndarray) -> Tensor:
@@ -99,7 +104,7 @@ class TransformerPredictor:
 
 
 def _rounds_float32(device: torch.device) -> bool:
-    """Whether the caller has let float32 products use TF32 or bfloat16. float64 ignores that flag."""
+    """Tell whether the caller lets float32 products use TF32 or bfloat16. float64 ignores that flag."""
     backend = torch.backends.cuda if device.type == "cuda" else torch.backends.mkldnn
     return backend.matmul.fp32_precision in ("tf32", "bf16")
 

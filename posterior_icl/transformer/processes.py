@@ -16,7 +16,7 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class Processes:
-    """This process's place among them. The leader alone reads and writes the run's folder."""
+    """This is one process's place among them all. The leader alone reads and writes the run's folder."""
 
     device: torch.device
     rank: int = 0
@@ -28,14 +28,14 @@ class Processes:
         return self.rank == 0
 
     def rows(self, batch: int) -> range:
-        """The rows of each batch that this process trains on."""
+        """Return the rows of each batch that this process trains on."""
         if batch % self.count:
             raise ValueError(f"batch ({batch}) must be a multiple of the {self.count} processes")
         share = batch // self.count
         return range(self.rank * share, (self.rank + 1) * share)
 
     def from_leader(self, value: T | None) -> T:
-        """The leader's value, on every process."""
+        """Return the leader's value, on every process."""
         box = [value]
         if self.grouped:
             distributed.broadcast_object_list(box)
@@ -48,7 +48,7 @@ class Processes:
         return value.item() / self.count
 
     def synchronised(self, module: nn.Module) -> nn.Module:
-        """The module, with its gradients averaged over the processes."""
+        """Return the module, with its gradients averaged over the processes."""
         return nn.parallel.DistributedDataParallel(module) if self.grouped else module
 
 

@@ -22,7 +22,7 @@ ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
 
 
 def mark_examples(points: Tensor, y: Tensor, lengths: Tensor | None) -> tuple[Tensor, Tensor]:
-    """Which tokens are examples, and y with zero at the others: [B, T] each."""
+    """Return which tokens are examples, and y with zero at the others: [B, T] each."""
     count, tokens, _ = points.shape
     position = torch.arange(tokens, device=points.device).expand(count, tokens)
     is_example = position < (y.shape[1] if lengths is None else lengths[:, None])
@@ -30,12 +30,12 @@ def mark_examples(points: Tensor, y: Tensor, lengths: Tensor | None) -> tuple[Te
 
 
 def input_matrix(points: Tensor, y: Tensor, lengths: Tensor | None, width: int) -> Tensor:
-    """Equation (5): rows (x, y, 0, ..., 0) for examples and (x, 0, ..., 0, 1) for the query."""
+    """Build equation (5): rows (x, y, 0, ..., 0) for examples and (x, 0, ..., 0, 1) for the query."""
     is_example, responses = mark_examples(points, y, lengths)
     padded = functional.pad(responses[..., None], (0, width - points.shape[2] - 2))
     return torch.cat([points, padded, (~is_example)[..., None].to(points.dtype)], dim=2)
 
 
 def first_keys(counts: Tensor, keys: int) -> Tensor:
-    """An attention mask [B, 1, 1, keys] that shows row b its first `counts[b]` tokens."""
+    """Build an attention mask [B, 1, 1, keys] that shows row b its first `counts[b]` tokens."""
     return torch.arange(keys, device=counts.device) < counts[:, None, None, None]

@@ -24,7 +24,7 @@ _BATCHES_A_DELIVERY = 4
 
 
 class Objective(nn.Module):
-    """The weighted squared error of a batch. As one module it compiles into one graph."""
+    """The objective is the weighted squared error of a batch. As one module it compiles into one graph."""
 
     def __init__(self, network: Network, recipe: Recipe, device: torch.device) -> None:
         super().__init__()
@@ -46,12 +46,15 @@ class Objective(nn.Module):
 
 
 class Trainer:
-    """Holds the network, the optimisers and the stream of batches of one process."""
+    """A trainer holds the network, the optimisers and the stream of batches of one process."""
 
     def __init__(
         self, prior: Prior, start: Checkpoint, processes: Processes, compile: bool, workers: int
     ) -> None:
-        self.step, self._prior, self._recipe, self._device = start.step, prior, start.recipe, processes.device
+        self.step = start.step
+        self._prior = prior
+        self._recipe = start.recipe
+        self._device = processes.device
         self._start = replace(start, weights={}, optimizer={})
         self.network = start.network().to(self._device)
         self._optimizers = Optimizers(self.network, self._recipe)

@@ -72,10 +72,8 @@ def train(
         >>> model(tasks.x, tasks.y, tasks.x_query).shape
         (3, 5)
     """
-    workers, validation_prompts = (
-        whole("workers", workers),
-        whole("validation_prompts", validation_prompts, 2),
-    )
+    workers = whole("workers", workers)
+    validation_prompts = whole("validation_prompts", validation_prompts, 2)
     last = recipe.steps if until is None else min(whole("until", until, 1), recipe.steps)
     if report_every is None:
         report_every = min(math.ceil(recipe.steps / _REPORTS), _MOST_STEPS_BETWEEN_REPORTS)
@@ -100,11 +98,13 @@ def train(
 
 
 class _Reporter:
-    """The leader's extra work: the progress bar, validation, the log and the checkpoints."""
+    """A reporter does the leader's extra work: the progress bar, validation, the log and the checkpoints."""
 
     def __init__(self, folder: TrainingFolder, validation: Validation, bar: tqdm, start: Checkpoint) -> None:
-        self.bar, self.log = bar, list(start.log)
-        self._folder, self._validation = folder, validation
+        self.bar = bar
+        self.log = list(start.log)
+        self._folder = folder
+        self._validation = validation
         self._seconds = self.log[-1]["seconds"] if self.log else 0.0
 
     def report(self, trainer: Trainer, loss: float, seconds: float) -> None:
@@ -119,7 +119,8 @@ def _run(
     trainer: Trainer, processes: Processes, reporter: _Reporter | None, last: int, report_every: int
 ) -> Checkpoint:
     while trainer.step < last:
-        first, started = trainer.step, time.perf_counter()
+        first = trainer.step
+        started = time.perf_counter()
         total = torch.zeros((), device=processes.device)
         for loss in trainer.steps_until(min(first - first % report_every + report_every, last)):
             total += loss

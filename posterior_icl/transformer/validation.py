@@ -17,7 +17,7 @@ _QUERIES = 32
 
 
 class Validation:
-    """Prompts at the shortest, a middle and the longest n, the same for every run on one prior."""
+    """Every run on a prior is validated on the same prompts, at the shortest, a middle and the longest n."""
 
     def __init__(
         self, prior: Prior, lengths: tuple[int, int], prompts: int, oracle: PosteriorMean | None

@@ -15,5 +15,5 @@ BASES = tuple(_CLASSES)
 
 @cache
 def tensor_basis(name: str, wavelet: str, dim: int) -> TensorBasis:
-    """The one shared instance, so that equal bases share their tables and compare by identity."""
+    """Return the one shared instance, so that equal bases share their tables and compare by identity."""
     return TensorBasis(_CLASSES[name](wavelet), dim)

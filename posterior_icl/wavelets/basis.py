@@ -33,28 +33,29 @@ class Basis(ABC):
 
     @abstractmethod
     def size(self, level: int) -> int:
-        """The number of scaling functions at this level, which is also the number of wavelets."""
+        """Return the number of scaling functions at this level, which is also the number of wavelets."""
 
     @abstractmethod
     def two_scale(self, level: int) -> sparse.csr_array:
-        """Columns: this level's scaling functions, then its wavelets, in the next level's scaling functions.
+        """Write this level's scaling functions, then its wavelets, as columns in finer scaling functions.
 
         [size(level + 1), 2 size(level)], with `matrix @ matrix.T` equal to twice the identity.
         """
 
     @abstractmethod
     def in_translates(self, level: int) -> sparse.csr_array:
-        """Columns: this level's scaling functions in its translates. [translates(level), size(level)]."""
+        """Write this level's scaling functions in its translates: [translates(level), size(level)]."""
 
     def squared_norms(self, level: int) -> np.ndarray:
-        """∫ f² over [0, 1] for each column of `two_scale(level)`."""
+        """Return ∫ f² over [0, 1] for each column of `two_scale(level)`."""
         return np.full(2 * self.size(level), 2.0**-level)
 
     def reach(self, level: int) -> tuple[float, float]:
-        """sup Σ|f| over the scaling functions of a level, and over its wavelets."""
+        """Return sup Σ|f| over the scaling functions of a level, and over its wavelets."""
         if level not in self._reaches:
             functions = (self.in_translates(level + 1) @ self.two_scale(level)).toarray()
-            table, width = self.table[:: max(1, len(self.table) >> 8)], self.table.shape[1]
+            table = self.table[:: max(1, len(self.table) >> 8)]
+            width = self.table.shape[1]
             sums = [
                 np.abs(table @ functions[cell : cell + width]).reshape(len(table), 2, -1).sum(axis=2)
                 for cell in range(2 ** (level + 1))
@@ -64,8 +65,9 @@ class Basis(ABC):
         return self._reaches[level]
 
     def _filter_entries(self, level: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Values, rows and columns of `two_scale` on the whole line, before the ends are dealt with."""
-        size, taps = self.size(level), 2 * self.moments
+        """Return the values, rows and columns of `two_scale` on the whole line, with no care for the ends."""
+        size = self.size(level)
+        taps = 2 * self.moments
         values = np.repeat(self.filters, size, axis=0)
         columns = np.repeat(np.arange(2 * size), taps).reshape(values.shape)
         rows = 2 * (columns % size) + np.arange(taps) - (taps - 2)
@@ -73,7 +75,7 @@ class Basis(ABC):
 
 
 class PeriodicBasis(Basis):
-    """The constant and the periodised wavelets: orthonormal."""
+    """This orthonormal basis holds the constant and the periodised wavelets."""
 
     def size(self, level: int) -> int:
         return 2**level
@@ -91,7 +93,7 @@ class PeriodicBasis(Basis):
 
 
 class LineBasis(Basis):
-    """The functions of the whole line that meet [0, 1], with no wavelets at level 0: redundant."""
+    """This redundant basis holds the whole line's functions that meet [0, 1], less level 0's wavelets."""
 
     first_detail = 1
     coarse_factor = 2**-0.5
@@ -111,7 +113,8 @@ class LineBasis(Basis):
     def squared_norms(self, level: int) -> np.ndarray:
         middles = (self.table[1:] + self.table[:-1]) / 2
         in_cell = middles.T @ middles / len(middles)
-        cells, width = 2 ** (level + 1), len(in_cell)
+        cells = 2 ** (level + 1)
+        width = len(in_cell)
         cell, row, column = np.indices((cells, width, width)).reshape(3, -1)
         products = sparse.csr_array((in_cell[row, column] / cells, (cell + row, cell + column)))
         functions = self.two_scale(level)

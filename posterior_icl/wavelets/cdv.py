@@ -23,7 +23,7 @@ MAX_MOMENTS = 13
 
 
 class CDVBasis(Basis):
-    """Orthonormal, and with every polynomial of degree below N in the span of each level."""
+    """This basis is orthonormal, and each level spans every polynomial of degree below N."""
 
     def __init__(self, wavelet: str) -> None:
         moments = vanishing_moments(wavelet)
@@ -42,7 +42,8 @@ class CDVBasis(Basis):
         return 2**level
 
     def two_scale(self, level: int) -> sparse.csr_array:
-        size, moments = self.size(level), self.moments
+        size = self.size(level)
+        moments = self.moments
         halves = []
         for taps, left, right in zip(self.filters, self.left.filters, self.right.filters, strict=True):
             inner = np.arange(moments, size - moments)[:, None]
@@ -60,7 +61,7 @@ class CDVBasis(Basis):
 
 @dataclass(frozen=True)
 class Edge:
-    """The N scaling functions and N wavelets of one end, counted inwards from it."""
+    """An edge holds the N scaling functions and N wavelets of one end, counted inwards from it."""
 
     filters: np.ndarray  # [2, N, 3N - 1]: both kinds in the scaling functions of the next level
     in_translates: np.ndarray  # [N, 2N - 1]
@@ -75,10 +76,11 @@ def _with_edges(interior: sparse.csr_array, left: np.ndarray, right: np.ndarray)
 
 
 def _edge(low: np.ndarray) -> Edge:
-    """The left edge for a filter that sums to 2. The right edge is that of the reversed filter."""
+    """Build the left edge for a filter that sums to 2. The right edge is that of the reversed filter."""
     moments = len(low) // 2
     # Function k is the sum of C(n, N - 1 - k) φ(t + n) over n, which lives on [0, N + k].
-    degrees, shifts = range(moments - 1, -1, -1), range(2 * moments - 2, -1, -1)
+    degrees = range(moments - 1, -1, -1)
+    shifts = range(2 * moments - 2, -1, -1)
     binomials = decimals([[math.comb(shift, degree) for shift in shifts] for degree in degrees])
     spaced = decimals(np.zeros((moments, 4 * moments - 3)))
     spaced[:, ::2] = binomials
@@ -88,7 +90,8 @@ def _edge(low: np.ndarray) -> Edge:
     on_edge = np.column_stack([np.diff(outer, degree)[:, 0] for degree in degrees])
 
     # The Gram matrix solves 2G = on_edge G on_edgeᵀ + inner innerᵀ. Each pass doubles the terms summed.
-    gram, power = inner @ inner.T / 2, on_edge / Decimal(2).sqrt()
+    gram = inner @ inner.T / 2
+    power = on_edge / Decimal(2).sqrt()
     for _ in range(9):
         gram, power = gram + power @ gram @ power.T, power @ power
     mixing = _gram_schmidt(decimals(np.eye(moments)), gram)
@@ -98,7 +101,7 @@ def _edge(low: np.ndarray) -> Edge:
 
 
 def _edge_wavelets(scaling: np.ndarray) -> np.ndarray:
-    """What the finer edge functions hold beyond the coarser ones, with staggered supports."""
+    """Return what the finer edge functions hold beyond the coarser ones, with staggered supports."""
     moments, width = scaling.shape
     identity = decimals(np.eye(width))
     wavelets = identity[:moments] - scaling[:, :moments].T @ scaling / 2

@@ -22,7 +22,7 @@ def vanishing_moments(wavelet: str) -> int:
 
 @cache
 def filters(wavelet: str) -> tuple[np.ndarray, np.ndarray]:
-    """(h, g) with φ(t) = Σ h[k] φ(2t - k) and ψ(t) = Σ g[k] φ(2t - k)."""
+    """Return (h, g) with φ(t) = Σ h[k] φ(2t - k) and ψ(t) = Σ g[k] φ(2t - k)."""
     bank = pywt.Wavelet(wavelet)
     low = np.sqrt(2) * np.array(bank.rec_lo)
     if bank.short_family_name == "sym":  # PyWavelets has these to only about 12 digits
@@ -33,14 +33,15 @@ def filters(wavelet: str) -> tuple[np.ndarray, np.ndarray]:
 
 @cache
 def scaling_table(wavelet: str) -> np.ndarray:
-    """The 2N - 1 translates of φ that meet [0, 1], leftmost first, on a dyadic grid: [cells + 1, 2N - 1].
+    """Tabulate the 2N - 1 translates of φ that meet [0, 1], leftmost first: [dyadic cells + 1, 2N - 1].
 
     The values solve the refinement equation. Those of `pywt.Wavelet.wavefun` are off by part of a step.
     """
     moments = vanishing_moments(wavelet)
     if moments == 1:
         return np.ones((2, 1))
-    low, width = filters(wavelet)[0], 2 * moments - 1
+    low = filters(wavelet)[0]
+    width = 2 * moments - 1
     # With v(t)[i] = φ(t + i), v((t + digit) / 2) = halves[digit] @ v(t).
     taps = 2 * np.arange(width)[:, None] - np.arange(width)
     padded = np.pad(low, width)

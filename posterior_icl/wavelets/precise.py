@@ -19,8 +19,9 @@ def decimals(values: Any) -> np.ndarray:
 
 
 def polish(low: np.ndarray) -> np.ndarray:
-    """Newton's method on orthonormality and vanishing moments, from 16 digits to all of them."""
-    low, taps = decimals(low), len(low)
+    """Apply Newton's method on orthonormality and vanishing moments, from 16 digits to all of them."""
+    low = decimals(low)
+    taps = len(low)
     moments = decimals([[(-1) ** k * k**degree for k in range(taps)] for degree in range(taps // 2)])
     for _ in range(3):
         padded = np.concatenate([0 * low, low, 0 * low])
@@ -34,7 +35,7 @@ def polish(low: np.ndarray) -> np.ndarray:
 
 
 def solve(matrix: np.ndarray, right: np.ndarray) -> np.ndarray:
-    """Gauss-Jordan elimination, since LAPACK takes no decimals."""
+    """Solve by Gauss-Jordan elimination, since LAPACK takes no decimals."""
     rows = np.column_stack([matrix, right])
     for index in range(len(rows)):
         pivot = index + np.abs(rows[index:, index]).argmax()

@@ -18,11 +18,13 @@ _DENSE_UP_TO = 160  # rows; above this the sparse product is faster
 
 class TensorBasis:
     def __init__(self, axis: Basis, dim: int) -> None:
-        self.axis, self.dim = axis, dim
+        self.axis = axis
+        self.dim = dim
         self.least_depth = max(axis.coarsest, axis.first_detail) + 1
         self.coarse_count = axis.size(axis.coarsest) ** dim
         # Per instance, and instances live as long as the process.
-        self.factors, self.squared_norms = cache(self._factors), cache(self._norms)
+        self.factors = cache(self._factors)
+        self.squared_norms = cache(self._norms)
         self._step = cache(self._build_step)
         self._detail_positions = cache(self._find_detail_positions)
 
@@ -36,8 +38,9 @@ class TensorBasis:
         return self.coarse_count + sum(map(self.detail_count, self.detail_levels(depth)))
 
     def synthesise(self, coefficients: np.ndarray, depth: int) -> np.ndarray:
-        """[count(depth), M] to the coefficients of the translates, [translates^d, M]."""
-        values, start = coefficients[: self.coarse_count], self.coarse_count
+        """Map [count(depth), M] to the coefficients of the translates, [translates^d, M]."""
+        values = coefficients[: self.coarse_count]
+        start = self.coarse_count
         draws = coefficients.shape[1]
         for level in range(self.axis.coarsest, depth):
             size = self.axis.size(level)
@@ -52,12 +55,13 @@ class TensorBasis:
         return values
 
     def analyse(self, sums: Any, depth: int, wanted: np.ndarray) -> Any:
-        """Sums against the folded translates, [B, period^d, C], to sums against the `wanted` functions.
+        """Map sums against the folded translates, [B, period^d, C], to those against the `wanted` functions.
 
         This is the adjoint of `synthesise`; `wanted` holds increasing positions in the series.
         """
         xp = array_namespace(sums)
-        parts, stop = [], self.count(depth)
+        parts = []
+        stop = self.count(depth)
         for level in reversed(range(self.axis.coarsest, depth)):
             step = self._step_for(sums, level, level == depth - 1)
             rows = self.axis.period(depth) if level == depth - 1 else step.shape[0]
@@ -75,12 +79,13 @@ class TensorBasis:
         return xp.concat([sums[:, wanted[wanted < stop]], *reversed(parts)], axis=1)
 
     def axis_values(self, translates: Any, depth: int) -> list[Any]:
-        """From the translates' values at some points, [..., translates], those of each level's functions.
+        """Map the translates' values at some points, [..., translates], to those of each level's functions.
 
         Entry ℓ - ℓ0 is [..., 2 size(ℓ)]: the scaling functions of level ℓ, then its wavelets.
         """
         xp = array_namespace(translates)
-        levels, values = [], xp.reshape(translates, (-1, translates.shape[-1]))
+        levels = []
+        values = xp.reshape(translates, (-1, translates.shape[-1]))
         for level in reversed(range(self.axis.coarsest, depth)):
             values = values @ self._step_for(values, level, level == depth - 1)
             levels.append(xp.reshape(values, (*translates.shape[:-1], values.shape[-1])))
@@ -88,9 +93,10 @@ class TensorBasis:
         return levels[::-1]
 
     def _factors(self, depth: int) -> np.ndarray:
-        """For each function, its factor on each axis as a column of the joined `axis_values`: [d, count]."""
+        """Return each function's factor on each axis, as a column of the joined `axis_values`: [d, count]."""
         size = self.axis.size(self.axis.coarsest)
-        parts, offset = [np.indices((size,) * self.dim).reshape(self.dim, -1)], 0
+        parts = [np.indices((size,) * self.dim).reshape(self.dim, -1)]
+        offset = 0
         for level in range(self.axis.coarsest, depth):
             width = 2 * self.axis.size(level)
             if level >= self.axis.first_detail:
@@ -101,14 +107,14 @@ class TensorBasis:
         return np.concatenate(parts, axis=1)
 
     def _norms(self, depth: int) -> np.ndarray:
-        """∫ f² over the cube for each function: [count]."""
+        """Return ∫ f² over the cube for each function: [count]."""
         levels = range(self.axis.coarsest, depth)
         return np.concatenate([self.axis.squared_norms(level) for level in levels])[self.factors(depth)].prod(
             0
         )
 
     def _find_detail_positions(self, level: int) -> np.ndarray:
-        """Where, in the flattened products of a level's functions, at least one factor is a wavelet."""
+        """Find where, in the flattened products of a level's functions, at least one factor is a wavelet."""
         size = self.axis.size(level)
         is_detail = np.ones((2 * size,) * self.dim, dtype=bool)
         is_detail[(slice(size),) * self.dim] = False
@@ -121,7 +127,7 @@ class TensorBasis:
         return step if self.dim == 1 and step.shape[0] > _DENSE_UP_TO else step.toarray()
 
     def _step_for(self, values: Any, level: int, last: bool) -> Any:
-        """The step as a matrix that multiplies `values`, on their device."""
+        """Return the step as a matrix that multiplies `values`, on their device."""
         step = self._step(level, last)
         if isinstance(values, np.ndarray):
             return step
@@ -132,7 +138,8 @@ class TensorBasis:
         """Apply [rows, columns] to every axis of [..., columns^d, C]."""
         if issparse(matrix):
             return matrix @ values if values.ndim == 2 else np.stack([matrix @ each for each in values])
-        (rows, columns), (*batch, _, trailing) = matrix.shape, values.shape
+        rows, columns = matrix.shape
+        *batch, _, trailing = values.shape
         for axis in reversed(range(self.dim)):
             values = matrix @ values.reshape(-1, columns, columns**axis * trailing)
         return values.reshape(*batch, rows**self.dim, trailing)

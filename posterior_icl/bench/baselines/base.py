@@ -49,7 +49,8 @@ class Baseline(ABC):
             The predictions, [B, q].
         """
         prompts = read_prompts(x, y, x_query, self.dim)
-        (count, n), queries = prompts.y.shape, prompts.x_query.shape[1]
+        count, n = prompts.y.shape
+        queries = prompts.x_query.shape[1]
         mean = prompts.y.sum(axis=1, keepdims=True) / max(n, 1)
         prediction = np.zeros((count, queries))
 
@@ -64,8 +65,8 @@ class Baseline(ABC):
 
     @abstractmethod
     def _floats_per_prompt(self, n: int, queries: int) -> int:
-        """The size of the largest work array, which decides how many prompts go in a batch."""
+        """Return the size of the largest work array, which decides how many prompts go in a batch."""
 
     @abstractmethod
     def _predict(self, x: np.ndarray, y: np.ndarray, x_query: np.ndarray) -> np.ndarray:
-        """[B, n, d], centred [B, n] and [B, q, d] to [B, q]."""
+        """Map [B, n, d], centred [B, n] and [B, q, d] to [B, q]."""

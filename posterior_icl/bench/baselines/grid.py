@@ -4,7 +4,7 @@ import numpy as np
 
 
 def to_unit_box(x: np.ndarray, x_query: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Both arrays in coordinates where each prompt's examples just fill [0, 1]^d."""
+    """Return both arrays in coordinates where each prompt's examples just fill [0, 1]^d."""
     low = x.min(axis=1, keepdims=True)
     width = x.max(axis=1, keepdims=True) - low
     width[width == 0] = 1
@@ -12,7 +12,7 @@ def to_unit_box(x: np.ndarray, x_query: np.ndarray) -> tuple[np.ndarray, np.ndar
 
 
 class Grid:
-    """The bin of each example of a batch of prompts [B, n, d] in the unit box."""
+    """A grid holds the bin of each example of a batch of prompts [B, n, d] in the unit box."""
 
     def __init__(self, x: np.ndarray, bins_per_axis: int) -> None:
         count, _, dim = x.shape
@@ -24,7 +24,7 @@ class Grid:
         self._flat = flat.ravel()
 
     def total(self, values: np.ndarray | None = None) -> np.ndarray:
-        """The sum of `values` [B, n] in each bin, or the number of examples: [B, bins, ...]."""
+        """Return the sum of `values` [B, n] in each bin, or the number of examples: [B, bins, ...]."""
         weights = None if values is None else values.ravel()
         totals = np.bincount(self._flat, weights, minlength=int(np.prod(self.shape)))
         return totals.reshape(self.shape).astype(float)

@@ -44,10 +44,12 @@ class KernelSmoother(Baseline):
         x, x_query = to_unit_box(x, x_query)
         bins = self._bins_per_axis(y.shape[1])
         grid = Grid(x, bins)
-        counts, sums = grid.total(), grid.total(y)
+        counts = grid.total()
+        sums = grid.total(y)
         means = sums / np.maximum(counts, 1)
         spread = np.maximum(grid.total(y * y) - sums * means, 0)
-        best_fit, best_score = np.zeros(grid.shape), np.full(len(y), np.inf)
+        best_fit = np.zeros(grid.shape)
+        best_score = np.full(len(y), np.inf)
         for bandwidth in 2 ** np.arange(-1, np.log2(bins), 0.5):
             weight = _smooth(counts, bandwidth) + _PULL_TO_MEAN
             fit = _smooth(sums, bandwidth) / weight

@@ -13,13 +13,13 @@ _ROWS_AT_ONCE = 4096
 
 
 def term_count(dim: int, degree: int) -> int:
-    """The number of polynomials in `dim` variables up to a total degree."""
+    """Return the number of polynomials in `dim` variables up to a total degree."""
     return math.comb(dim + degree, dim)
 
 
 @functools.cache
 def exponents(dim: int, terms: int) -> np.ndarray:
-    """The degree along each axis of the first `terms` polynomials, lowest total first."""
+    """Return the degree along each axis of the first `terms` polynomials, lowest total first."""
     monomials = itertools.chain.from_iterable(
         itertools.combinations_with_replacement(range(dim), degree) for degree in itertools.count()
     )
@@ -28,7 +28,7 @@ def exponents(dim: int, terms: int) -> np.ndarray:
 
 
 def features(x: np.ndarray, terms: int) -> np.ndarray:
-    """Products of Legendre polynomials on the unit box: [B, n, d] to [B, terms, n]."""
+    """Evaluate products of Legendre polynomials on the unit box: [B, n, d] to [B, terms, n]."""
     factors = (
         np.moveaxis(legendre.legvander(2 * x[..., axis] - 1, degrees.max()), -1, 0)[degrees]
         for axis, degrees in enumerate(exponents(x.shape[-1], terms).T)
@@ -37,20 +37,20 @@ def features(x: np.ndarray, terms: int) -> np.ndarray:
 
 
 def regularised(gram: np.ndarray) -> np.ndarray:
-    """A batch of Gram matrices made just positive definite, for tied or clustered inputs."""
+    """Return a batch of Gram matrices made just positive definite, for tied or clustered inputs."""
     diagonal = np.diagonal(gram, axis1=1, axis2=2)
     return gram + (1e-11 * diagonal + 1e-14)[:, None] * np.eye(gram.shape[-1])
 
 
 def gcv(residual: np.ndarray, observations: np.ndarray | int, parameters: np.ndarray) -> np.ndarray:
-    """The generalised cross-validation score; infinite where nothing is left to validate on."""
+    """Return the generalised cross-validation score; infinite where nothing is left to validate on."""
     spare = observations - _GCV_PENALTY * parameters
     return np.where(spare >= 1, residual / np.maximum(spare, 1) ** 2, np.inf)
 
 
 @dataclass(frozen=True)
 class PolynomialFit:
-    """One polynomial a prompt, with its GCV score."""
+    """A fit holds one polynomial a prompt, with its GCV score."""
 
     coefficients: np.ndarray  # [B, terms]
     score: np.ndarray  # [B]

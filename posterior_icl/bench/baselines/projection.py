@@ -50,7 +50,8 @@ class ProjectionPursuit(Baseline):
         centre = x.mean(axis=1, keepdims=True)
         x, x_query = x - centre, x_query - centre
         start = _moment_directions(x, y)
-        prediction, best_score = np.zeros(x_query.shape[:2]), np.full(count, np.inf)
+        prediction = np.zeros(x_query.shape[:2])
+        best_score = np.full(count, np.inf)
         for index_dim in range(1, min(2, self.dim) + 1):
             spent = index_dim * (self.dim - index_dim)
             directions = start[..., :index_dim]
@@ -66,12 +67,12 @@ class ProjectionPursuit(Baseline):
 
 
 def _least_squares(design: np.ndarray, y: np.ndarray) -> np.ndarray:
-    """[B, k, n] and [B, n] to coefficients [B, k]."""
+    """Map [B, k, n] and [B, n] to coefficients [B, k]."""
     return np.linalg.solve(regularised(design @ design.mT), design @ y[..., None])[..., 0]
 
 
 def _moment_directions(x: np.ndarray, y: np.ndarray) -> np.ndarray:
-    """Directions [B, d, d] in order of the linear and quadratic trend of y along them."""
+    """Return directions [B, d, d] in order of the linear and quadratic trend of y along them."""
     slope = _least_squares(x.mT, y)[..., None]
     residual = y[..., None] - x @ slope
     variance = np.maximum(x.var(axis=1).mean(axis=1), 1e-30)[:, None, None]
@@ -81,12 +82,13 @@ def _moment_directions(x: np.ndarray, y: np.ndarray) -> np.ndarray:
 
 
 def _improve(directions: np.ndarray, x: np.ndarray, y: np.ndarray, terms: int) -> np.ndarray:
-    """One Gauss-Newton step in the directions [B, d, p] and the link together."""
+    """Take one Gauss-Newton step in the directions [B, d, p] and the link together."""
     count, _, index_dim = directions.shape
     projected = x @ directions
     index, _ = to_unit_box(projected, projected)
     link = fit_polynomial(index, y, terms, select=False)
-    fitted, nudge = link(index), 1e-6
+    fitted = link(index)
+    nudge = 1e-6
     slopes = np.stack([link(index + nudge * axis) - fitted for axis in np.eye(index_dim)], axis=1)
     slopes /= nudge * np.maximum(np.ptp(projected, axis=1), 1e-12)[..., None]
     # Turning within the current span changes nothing that the link cannot undo.

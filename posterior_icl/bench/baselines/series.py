@@ -14,7 +14,7 @@ _MOST_TERMS_UNBINNED = 252
 
 
 def candidate_terms(n: int, dim: int) -> int:
-    """How many terms to offer GCV: more than a function of smoothness 1 to 2 has use for."""
+    """Return how many terms to offer GCV: more than a function of smoothness 1 to 2 has use for."""
     degree = round(6 * n ** (1 / (dim + 3)))
     return max(1, min(n // 2, term_count(dim, degree), _MOST_TERMS.get(dim, _MOST_TERMS_UNBINNED)))
 
@@ -55,7 +55,9 @@ class PolynomialSeries(Baseline):
     def _predict(self, x: np.ndarray, y: np.ndarray, x_query: np.ndarray) -> np.ndarray:
         x, x_query = to_unit_box(x, x_query)
         n = y.shape[1]
-        points, means, weights = x, y, None
+        points = x
+        means = y
+        weights = None
         if self.dim in _BINS and n > _BINS[self.dim] ** self.dim:
             points, means, weights = _centroids(x, y, _BINS[self.dim])
         select = self.terms is None
@@ -64,7 +66,7 @@ class PolynomialSeries(Baseline):
 
 
 def _centroids(x: np.ndarray, y: np.ndarray, bins: int) -> tuple[np.ndarray, ...]:
-    """The mean x, the mean y and the count of each bin, which lose nothing where g is linear."""
+    """Return the mean x, the mean y and the count of each bin, which lose nothing where g is linear."""
     # Narrower bins at the ends: on evenly spaced points a polynomial of high degree oscillates.
     grid = Grid(np.arccos(1 - 2 * x) / np.pi, bins)
     counts = grid.total().reshape(len(y), -1)

@@ -15,7 +15,7 @@ from .style import drawable_interval, is_model, look, title
 
 
 def draw_curves(risks: pd.DataFrame, rates: pd.DataFrame, folder: Path) -> None:
-    """`risk`, on log-log axes, and `ratio`, a close-up of the models. Each needs two or more n."""
+    """Draw `risk`, on log-log axes, and `ratio`, a close-up of the models. Each needs two or more n."""
     risks = risks[risks["n"] > 0]
     if risks["n"].nunique() > 1:
         with _panel_for_each_test(folder / "risk", risks, "risk") as pairs:
@@ -62,7 +62,7 @@ def _draw_with_bands(panel: Axes, rows: pd.DataFrame, name: str) -> None:
 
 
 def _draw_theory(panel: Axes, rows: pd.DataFrame, rates: pd.DataFrame) -> None:
-    """A line with the theory's slope, just under the oracle's curve on the range of its fit."""
+    """Draw a line with the theory's slope, just under the oracle's curve on the range of its fit."""
     fitted = rates[(rates["test"] == rows["test"].iloc[0]) & (rates["predictor"] == ORACLE)]
     for rate in fitted.dropna(subset="slope").itertuples():
         curve = rows[(rows["predictor"] == ORACLE) & rows["n"].between(rate.n_from, rate.n_to)]

@@ -16,7 +16,7 @@ from .style import drawable_interval, look, shift_label
 
 
 def draw_paper_figures(results: Results, n: int) -> None:
-    """Figures 2 and 3 at prompt length n, one prompt, and the posterior over α. For single-index priors."""
+    """Draw Figures 2 and 3 at length n, one prompt, and the posterior over α, for a single-index prior."""
     settings = results.lineup.settings
     shifts = dict.fromkeys(case.shift for case in results.cases)
     colours = {shift: PALETTE[index % len(PALETTE)] for index, shift in enumerate(shifts)}
@@ -27,9 +27,10 @@ def draw_paper_figures(results: Results, n: int) -> None:
 
 
 def _draw_functions(cases: list[Case], colours: dict[str, tuple], seed: int, stem: Path) -> None:
-    """Figure 2: random link functions at the lowest and the highest smoothness."""
+    """Draw Figure 2: random link functions at the lowest and the highest smoothness."""
     alphas = [case.prior.components[0].alpha for case in cases]
-    extremes, t = sorted({min(alphas), max(alphas)}), np.linspace(0, 1, 400)
+    extremes = sorted({min(alphas), max(alphas)})
+    t = np.linspace(0, 1, 400)
     with panels(stem, 1, len(extremes), (3.45, 2.3), sharey=True) as axes:
         for panel, alpha in zip(axes, extremes, strict=True):
             for index, case in enumerate(cases):
@@ -47,7 +48,7 @@ def _link(component: WaveletPrior) -> Besov:
 
 
 def _draw_risks(risks: pd.DataFrame, cases: list[Case], colours: dict[str, tuple], stem: Path) -> None:
-    """Figure 3: the risk against α, and its logarithm against the exponent, with 95% intervals."""
+    """Draw Figure 3: the risk against α, and its logarithm against the exponent, with 95% intervals."""
     components = {case.name: case.prior.components[0] for case in cases}
     risks = risks[risks["test"].isin(components) & risks["predictor"].isin([ORACLE, TRANSFORMER])]
     risks = risks.assign(

@@ -40,14 +40,14 @@ def drawable_interval(
 
 
 def look(predictor: str, lineup: Iterable[str] = ()) -> dict[str, Any]:
-    """The colour, marker and label of a predictor's curve, among those of the `lineup`."""
+    """Return the colour, marker and label of a predictor's curve, among those of the `lineup`."""
     users = [name for name in dict.fromkeys([*lineup, predictor]) if name not in _LOOKS]
     colours = {name: {"color": colour, "marker": "P"} for name, colour in zip(users, cycle(_USER_COLOURS))}
     return {"label": plain(predictor), **(_LOOKS | colours)[predictor]}
 
 
 def is_model(predictor: str) -> bool:
-    """The transformer or one of the user's, as opposed to an oracle or a baseline."""
+    """Tell whether this is the transformer or one of the user's, as opposed to an oracle or a baseline."""
     return predictor == TRANSFORMER or predictor not in _LOOKS
 
 

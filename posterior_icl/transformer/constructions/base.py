@@ -18,7 +18,7 @@ _VALUES_A_PASS = 2**22
 
 
 class Construction(nn.Module):
-    """A float64 module whose call is `(x, y, x_query) -> [B, q]`. `layers` maps tokens to tokens."""
+    """A construction is a float64 module and a predictor. `layers` maps tokens to tokens."""
 
     layers: nn.Sequential
     queries_a_sequence = 1
@@ -44,7 +44,8 @@ class Construction(nn.Module):
         Returns:
             The predictions, [B, q].
         """
-        prompts, like = read_prompts(x, y, x_query, self.prior.dim), next(self.parameters())
+        prompts = read_prompts(x, y, x_query, self.prior.dim)
+        like = next(self.parameters())
         self.prior.check_inputs("x", prompts.x)
         self.prior.check_inputs("x_query", prompts.x_query)
         predictions = np.empty(prompts.x_query.shape[:2])

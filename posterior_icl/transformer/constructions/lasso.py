@@ -43,8 +43,11 @@ class RampLasso:
     ) -> None:
         if not isinstance(prior, Barron):
             raise ValueError(f"the features are drawn for a Barron prior, not for {prior!r}")
-        self.prior, self.steps, self.penalty = prior, whole("steps", steps), positive("penalty", penalty)
-        features, rng = whole("features", features, 1), generator((seed, 1), "class")
+        self.prior = prior
+        self.steps = whole("steps", steps)
+        self.penalty = positive("penalty", penalty)
+        features = whole("features", features, 1)
+        rng = generator((seed, 1), "class")
         check_size(features, features)
         norms = np.linalg.norm(prior.frequencies, axis=1)
         chosen = rng.choice(prior.waves, features, p=norms / norms.sum())
@@ -60,9 +63,12 @@ class RampLasso:
 
     def coefficients(self, x: np.ndarray, y: np.ndarray) -> np.ndarray:
         """Fit ρ [B, features + 1] to the examples `x` [B, n, d] and `y` [B, n]."""
-        features, rate = self.features(x), 2 * self.step_size / max(y.shape[1], 1)
-        gram, moment = rate * (features.mT @ features), rate * (features.mT @ y[..., None])
-        coefficients, threshold = np.zeros_like(moment), self.step_size * self.penalty
+        features = self.features(x)
+        rate = 2 * self.step_size / max(y.shape[1], 1)
+        gram = rate * (features.mT @ features)
+        moment = rate * (features.mT @ y[..., None])
+        coefficients = np.zeros_like(moment)
+        threshold = self.step_size * self.penalty
         for _ in range(self.steps):
             coefficients += moment - gram @ coefficients
             coefficients -= coefficients.clip(-threshold, threshold)

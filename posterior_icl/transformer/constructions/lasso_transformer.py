@@ -16,7 +16,7 @@ _CLOSED = 100.0  # more than any ramp's argument reaches
 
 
 class SigmoidAttention(nn.Module):
-    """H + Σ over the heads of V H sigmoid((Q H)ᵀ K H) / N, where N counts the examples."""
+    """This layer computes H + Σ over the heads of V H sigmoid((Q H)ᵀ K H) / N, for N examples."""
 
     def __init__(self, query: np.ndarray, key: np.ndarray, value: np.ndarray) -> None:
         super().__init__()
@@ -26,7 +26,7 @@ class SigmoidAttention(nn.Module):
 
     @classmethod
     def linear(cls, query: np.ndarray, key: np.ndarray, value: np.ndarray) -> SigmoidAttention:
-        """Two heads that act as one without the sigmoid, since sigmoid(τs) - sigmoid(-τs) ≈ τs / 2."""
+        """Build two heads that act as one without the sigmoid, since sigmoid(τs) - sigmoid(-τs) ≈ τs / 2."""
         signs = np.array([1.0, -1.0])[:, None, None]
         return cls(signs * _TAU * query, np.stack([key, key]), signs * 2 / _TAU * value)
 
@@ -62,7 +62,8 @@ class LassoTransformer(Construction):
 
     def __init__(self, lasso: RampLasso) -> None:
         super().__init__(lasso.prior)
-        dim, count = lasso.prior.dim, len(lasso.slopes) + 1
+        dim = lasso.prior.dim
+        count = len(lasso.slopes) + 1
         self.width = self.widest = dim + 4 + 3 * count
         check_size(self.width, 4 * count)
         # Each is a matrix whose columns select one part of a token.
@@ -71,7 +72,8 @@ class LassoTransformer(Construction):
         )
         # The constant feature is a ramp that is always at its top, with twice the height.
         arguments = np.hstack([one, x @ lasso.slopes.T + one * lasso.intercepts])
-        heights, is_query = np.append(2.0, np.ones(count - 1)), one - is_example
+        heights = np.append(2.0, np.ones(count - 1))
+        is_query = one - is_example
         ramps = _feed_forward(
             _clip(arguments, one, 0.5, features * heights),
             _clip(arguments - _CLOSED * is_query, one, 0.5, shown * heights),
@@ -87,9 +89,12 @@ class LassoTransformer(Construction):
         self.layers = nn.Sequential(ramps, *[gradient_step, threshold] * lasso.steps, read_out)
 
     def answer(self, points: Tensor, y: Tensor) -> Tensor:
-        (_, examples), dim = y.shape, self.prior.dim
+        _, examples = y.shape
+        dim = self.prior.dim
         tokens = nn.functional.pad(points, (0, self.width - dim))
-        tokens[..., dim], tokens[:, :examples, dim + 1], tokens[:, :examples, dim + 2] = 1, y, 1
+        tokens[..., dim] = 1
+        tokens[:, :examples, dim + 1] = y
+        tokens[:, :examples, dim + 2] = 1
         for layer in self.layers:
             tokens = layer(tokens, examples) if isinstance(layer, SigmoidAttention) else layer(tokens)
         return tokens[:, examples:, -1]
@@ -98,13 +103,13 @@ class LassoTransformer(Construction):
 def _clip(
     arguments: np.ndarray, one: np.ndarray, limit: float, outputs: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """What units read and write, to add clip(z, ±limit) = relu(z + limit) - relu(z - limit) - limit."""
+    """Return the reads and writes that add clip(z, ±limit) = relu(z + limit) - relu(z - limit) - limit."""
     reads = np.hstack([arguments + limit * one, arguments - limit * one, limit * one])
     return reads, np.hstack([outputs, -outputs, -outputs.sum(axis=1, keepdims=True)])
 
 
 def _feed_forward(*units: tuple[np.ndarray, np.ndarray]) -> FeedForward:
-    """H + U relu(W H): Definition 2 of Ma, Wang and Samworth without its bias."""
+    """Build H + U relu(W H), which is Definition 2 of Ma, Wang and Samworth without its bias."""
     reads, writes = (torch.from_numpy(np.hstack(each)) for each in zip(*units, strict=True))
     layer = FeedForward(len(reads), reads.shape[1], "relu").double().requires_grad_(False)
     layer.load_state_dict({"first": reads, "second": writes.T, "bias": layer.bias})

@@ -15,7 +15,7 @@ from posterior_icl.transformer.sequences import input_matrix
 
 
 class Lemma9Transformer(Construction):
-    """Read ∘ `layers` on the input matrix (5), built from `functions` = `prior.functions(M)`."""
+    """This network is Read ∘ `layers` on the input matrix (5), built from `prior.functions(M)`."""
 
     def __init__(self, functions: Functions, width: int) -> None:
         super().__init__(functions.prior)
@@ -55,7 +55,8 @@ class ExactMapTransformer(Lemma9Transformer):
     """
 
     def __init__(self, functions: Functions) -> None:
-        count, dim = len(functions), functions.prior.dim
+        count = len(functions)
+        dim = functions.prior.dim
         super().__init__(functions, 4 * count + 1)
         if count < dim:
             raise ValueError(f"the proof needs at least dim = {dim} functions, not {count}")
@@ -66,15 +67,17 @@ class ExactMapTransformer(Lemma9Transformer):
 
 
 class _Logarithms(nn.Module):
-    """f1 on the examples, which is each log-likelihood twice, and f2 on the query, which is each log g."""
+    """This layer is f1 on the examples (each log-likelihood twice) and f2 on the query (each log g)."""
 
     def __init__(self, functions: Functions, offset: float) -> None:
         super().__init__()
-        self.functions, self.offset = functions, offset
+        self.functions = functions
+        self.offset = offset
         self.noises = np.array([each.noise for each in functions.prior.components])[functions.component]
 
     def forward(self, tokens: Tensor) -> Tensor:
-        dim, is_query = self.functions.prior.dim, tokens[..., -1:]
+        dim = self.functions.prior.dim
+        is_query = tokens[..., -1:]
         values = self.functions(tokens[..., :dim].flatten(0, 1)).T.unflatten(0, tokens.shape[:2])
         noises = tokens.new_tensor(self.noises)
         log_density = (
@@ -86,15 +89,17 @@ class _Logarithms(nn.Module):
 
 
 class _Ratio(nn.Module):
-    """f3 on the query, as a difference of two log-sum-exps so that nothing underflows."""
+    """This layer is f3 on the query, as a difference of two log-sum-exps so that nothing underflows."""
 
     def __init__(self, dim: int, offset: float) -> None:
         super().__init__()
-        self.dim, self.offset = dim, offset
+        self.dim = dim
+        self.offset = offset
 
     def forward(self, tokens: Tensor) -> Tensor:
         log_values, _, _, denominators = tokens[:, -1, :-1].chunk(4, dim=1)
-        top, share = denominators.amax(1, keepdim=True), tokens[:, -1, -1:] - 1  # share = 1 / (n + 1)
+        top = denominators.amax(1, keepdim=True)
+        share = tokens[:, -1, -1:] - 1  # 1 / (n + 1)
         log_weights = (denominators - top) / share
         # The numerators' columns hold these same sums, but log-likelihoods of 1e6 have rounded log g there.
         above, below = (log_weights + log_values).logsumexp(1), log_weights.logsumexp(1)

@@ -45,7 +45,8 @@ class ReluTransformer(Lemma9Transformer):
     """
 
     def __init__(self, functions: Functions, knots: int = 128) -> None:
-        prior, count = functions.prior, len(functions)
+        prior = functions.prior
+        count = len(functions)
         super().__init__(functions, prior.dim + 2 + 3 * count)
         if not all(isinstance(each, WaveletPrior) and each.index_dim == 1 for each in prior.components):
             raise ValueError("ReluTransformer needs a Besov prior with dim=1, or a single-index one")
@@ -65,7 +66,9 @@ class ReluTransformer(Lemma9Transformer):
         return super().answer(points, y)
 
     def _functions(self, functions: Functions) -> FeedForward:
-        units, t, position = _Units(self.width), np.linspace(0, 1, self.knots), 0
+        units = _Units(self.width)
+        t = np.linspace(0, 1, self.knots)
+        position = 0
         for draws in functions.groups:
             links = replace(draws, directions=None)(np.tile(t[:, None], (len(draws), 1, 1)))
             for row, link in enumerate(links):
@@ -78,7 +81,8 @@ class ReluTransformer(Lemma9Transformer):
         return units.layer()
 
     def _likelihoods(self) -> FeedForward:
-        units, reach = _Units(self.width), self.y_limit + self.prior.bound
+        units = _Units(self.width)
+        reach = self.y_limit + self.prior.bound
         for value, below, noise in zip(self.values, self.below, self.noises, strict=True):
             residuals = _dense_near_zero(2 * noise, reach, self.knots)
             outputs = {below: -0.5 * (residuals / noise) ** 2 - math.log(noise)}
@@ -88,17 +92,21 @@ class ReluTransformer(Lemma9Transformer):
     def _sum_over_examples(self) -> Attention:
         """The query attends almost only to itself, so the examples' weight does not depend on n."""
         attention = Attention(self.width, 1).double().requires_grad_(False)
-        attention.query[0, -1, 0], attention.key[0, -1, 0] = _SINK * math.sqrt(self.width), 1
+        attention.query[0, -1, 0] = _SINK * math.sqrt(self.width)
+        attention.key[0, -1, 0] = 1
         for columns in (self.above, self.below):
             attention.value[0, self.below, columns] = math.exp(_SINK)
         return attention
 
     def _sums_over_functions(self) -> list[FeedForward]:
-        """A tree of log(e^a + e^b) = a + softplus(b - a), which leaves each total in its first column."""
+        """Build a tree of log(e^a + e^b) = a + softplus(b - a), leaving each total in its first column."""
         # The far knot makes the last slope exactly 1.
-        gaps, layers, count = np.append(_dense_near_zero(2, 25, self.knots - 1), 50), [], len(self.values)
+        gaps = np.append(_dense_near_zero(2, 25, self.knots - 1), 50)
+        layers = []
+        count = len(self.values)
         while count > 1:
-            units, kept = _Units(self.width), (count + 1) // 2
+            units = _Units(self.width)
+            kept = (count + 1) // 2
             for columns in (self.above, self.below):
                 for first, second in zip(columns[: count - kept], columns[kept:count], strict=True):
                     units.interpolate({second: 1, first: -1}, gaps, {first: np.logaddexp(0, gaps)})
@@ -107,8 +115,9 @@ class ReluTransformer(Lemma9Transformer):
         return layers
 
     def _ratio(self) -> FeedForward:
-        """The exponential, less the offset. It is flat beyond ±R, which is clip_R."""
-        units, logs = _Units(self.width), np.linspace(0, math.log(2 * self.offset - 1), self.knots - 1)
+        """Build the exponential, less the offset. It is flat beyond ±R, which is clip_R."""
+        units = _Units(self.width)
+        logs = np.linspace(0, math.log(2 * self.offset - 1), self.knots - 1)
         outputs = {self.prior.dim: np.exp(np.append(logs, logs[-1])) - self.offset}
         units.interpolate({self.above[0]: 1, self.below[0]: -1}, np.append(logs, logs[-1] + 1), outputs)
         return units.layer()
@@ -119,10 +128,11 @@ def _dense_near_zero(scale: float, reach: float, count: int) -> np.ndarray:
 
 
 class _Units:
-    """The hidden units of one feed-forward layer, as they are added."""
+    """These are the hidden units of one feed-forward layer, as they are added."""
 
     def __init__(self, width: int) -> None:
-        self.width, self.parts = width, list[tuple[np.ndarray, np.ndarray, np.ndarray]]()
+        self.width = width
+        self.parts = list[tuple[np.ndarray, np.ndarray, np.ndarray]]()
 
     def interpolate(
         self, inputs: dict, knots: np.ndarray, outputs: dict[int, np.ndarray], off_at_query: float = 0.0
@@ -132,7 +142,8 @@ class _Units:
         Unit 0 is the constant. Each of the rest bends the line at one knot.
         """
         reads, writes = np.zeros((2, len(knots), self.width))
-        reads[1:, list(inputs)], reads[:, -1] = list(inputs.values()), -off_at_query
+        reads[1:, list(inputs)] = list(inputs.values())
+        reads[:, -1] = -off_at_query
         for column, values in outputs.items():
             writes[:, column] = values[0], *np.diff(np.diff(values) / np.diff(knots), prepend=0)
         self.parts.append((reads, np.append(1, -knots[:-1]), writes))
