@@ -179,6 +179,15 @@ def test_names_stay_text_and_figures_leave_no_settings_behind(tmp_path, shifted)
 
 
 def test_the_conditional_risk_is_the_risk_with_less_noise(tmp_path):
+    # At this n the errors have light enough tails for 1,000 prompts to pin down each standard error.
+    settings = Settings(PRIOR, shifts=((0.0, 1.0),), lengths=(32,), tasks=1000, queries=16, transformer=False)
+    risks = run(settings, tmp_path).risks
+    assert ((risks["conditional_risk"] - risks["risk"]).abs() < 3 * risks["se"]).all()
+    oracles = risks[risks["predictor"] == "oracle"]
+    assert (oracles["conditional_risk_se"] < 0.8 * oracles["se"]).all()
+
+
+def test_the_conditional_risk_is_the_risk_under_heavy_tails_too(tmp_path):
     settings = Settings(PRIOR, shifts=((0.0, 1.0),), lengths=(6,), tasks=4000, queries=16, transformer=False)
     risks = run(settings, tmp_path).risks
     assert ((risks["conditional_risk"] - risks["risk"]).abs() < 3 * risks["se"]).all()
