@@ -83,7 +83,7 @@ def _difficulty(component: Prior, prior: Prior, shown: ShownSettings, show_index
 
 
 def _changes(component: Prior, prior: Prior, shown: ShownSettings) -> list[str]:
-    """Return the settings, other than its difficulty, in which a component differs from the prior's nearest."""
+    """Return the settings, difficulty aside, in which a component differs from the prior's nearest."""
     settings = shown.of(component)
     difficulty = _difficulty(component, prior, shown, True)
     peers = [it for it in prior.components if _difficulty(it, prior, shown, True) == difficulty]
