@@ -11,10 +11,13 @@ from ..errors import ConvergenceError
 from ..oracle import Posterior, PosteriorMean
 from ..priors import Prior, Tasks, same_distribution
 from ..prompts import as_numpy, first_position
+from ..risks import mean_squares, oracle_distances
 
 Predictor = Callable[[Any, Any, Any], Any]
 
-ORACLE, ORACLE_MU, TRANSFORMER = "oracle", "oracle-mu", "transformer"
+ORACLE = "oracle"
+ORACLE_MU = "oracle-mu"
+TRANSFORMER = "transformer"
 ORACLES = ORACLE, ORACLE_MU
 
 # One record a prompt: mean squared differences from g (error) and from g_π (distance); both again for
@@ -27,7 +30,7 @@ Scores = dict[str, np.ndarray]
 
 @dataclass(frozen=True)
 class Reference:
-    """What the oracles know of some prompts, which is the costly part of a score."""
+    """A reference is what the oracles know of some prompts, which is the costly part of a score."""
 
     oracle_mean: np.ndarray  # [B, q]
     mc_variance: np.ndarray  # [B]
@@ -40,17 +43,14 @@ class Reference:
     ) -> "Reference":
         """Build one from arrays [B, q]. `informed` is the mean and `std` under the test distribution."""
         informed_mean, informed_std = informed or (np.full_like(mean, np.nan),) * 2
-        return cls(mean, np.mean(mc_error**2, axis=1), informed_mean, np.mean(informed_std**2, axis=1))
+        return cls(mean, mean_squares(mc_error), informed_mean, mean_squares(informed_std))
 
     def score(self, prediction: np.ndarray, truth: np.ndarray, bound: float) -> np.ndarray:
         scores = np.full(len(prediction), np.nan, SCORE)
         for prefix, values in (("", prediction), ("clipped_", prediction.clip(-bound, bound))):
-            scores[prefix + "error"] = np.mean((values - truth) ** 2, axis=1)
-            gap = np.mean((values - self.oracle_mean) ** 2, axis=1)
-            # The oracle's Monte Carlo error inflates every gap but that of an exact copy.
-            scores[prefix + "distance"] = np.where(gap > 0, gap - self.mc_variance, 0)
-        informed_gap = np.mean((prediction - self.informed_mean) ** 2, axis=1)
-        scores["expected_error"] = informed_gap + self.informed_variance
+            scores[prefix + "error"] = mean_squares(values - truth)
+            scores[prefix + "distance"] = oracle_distances(values, self.oracle_mean, self.mc_variance)
+        scores["expected_error"] = mean_squares(prediction - self.informed_mean) + self.informed_variance
         return scores
 
 
@@ -146,7 +146,7 @@ def naming(name: str) -> Iterator[None]:
 def ask(
     name: str, function: Callable[..., Any], *arrays: np.ndarray, is_log_density: bool = False
 ) -> np.ndarray:
-    """The answer of a predictor, which works on copies that it may edit."""
+    """Return the answer of a predictor, which works on copies that it may edit."""
     with naming(name):
         answer = function(*(each.copy() for each in arrays))
     return checked_answer(name, answer, arrays[2].shape[:2], is_log_density)
@@ -155,7 +155,7 @@ def ask(
 def checked_answer(
     name: str, answer: Any, shape: tuple[int, ...], is_log_density: bool = False
 ) -> np.ndarray:
-    """Finite float64 [B, q], or an error that names the predictor. A log density may also be -inf."""
+    """Return finite float64 [B, q], or raise an error that names the predictor. A log density may be -inf."""
     try:
         given = np.ma.asarray(as_numpy(answer))
         if given.dtype == bool:

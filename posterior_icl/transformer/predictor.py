@@ -19,22 +19,36 @@ from posterior_icl.transformer.networks import Network
 from posterior_icl.transformer.processes import available_device
 
 # Tokens times width in one pass: what stays in a CPU's cache, and what keeps a GPU busy.
-_CPU_VALUES, _GPU_VALUES = 2**18, 2**23
+_CPU_VALUES = 2**18
+_GPU_VALUES = 2**23
 _QUERIES_A_SEQUENCE = 1024
 
 
 class TransformerPredictor:
-    """`(x [B, n, d], y [B, n], x_query [B, q, d]) -> [B, q]`, clipped to the prior's bound on |g|.
+    """This predictor is a trained transformer, with its answers clipped to the prior's bound on |g|.
 
-    Attributes:
-        prior: what it was trained on.
-        lengths: the shortest and the longest n that it was trained on.
+    `train`, `load_transformer` and `transformer_for` each return one.
+
+    Args:
+        network: The torch module, which is copied.
+        prior: The prior that it was trained on.
+        lengths: The fewest and the most examples n that it was trained on. Any other n gives a warning.
+        device: Where it runs, such as "cpu" or "cuda".
+
+    Example:
+        >>> from posterior_icl import Besov, Mixture
+        >>> from posterior_icl.transformer import transformer_for
+        >>> model = transformer_for(Mixture([Besov(2), Besov(4)]))
+        >>> tasks = model.prior.sample(3, n=32, queries=5)
+        >>> model(tasks.x, tasks.y, tasks.x_query).shape
+        (3, 5)
     """
 
     def __init__(
         self, network: Network, prior: Prior, lengths: tuple[int, int], device: str | torch.device = "cpu"
     ) -> None:
-        self.prior, self.lengths = prior, lengths
+        self.prior = prior
+        self.lengths = lengths
         self.device = available_device(device)
         self.network = copy.deepcopy(network).to(self.device).requires_grad_(False)
 
@@ -42,13 +56,25 @@ class TransformerPredictor:
     def from_checkpoint(
         cls, checkpoint: Checkpoint, device: str | torch.device = "cpu"
     ) -> TransformerPredictor:
+        """Build the predictor that a `checkpoint` holds, on a `device`."""
         return cls(checkpoint.network(), checkpoint.prior, checkpoint.recipe.lengths, device)
 
     def __call__(self, x: Any, y: Any, x_query: Any) -> Any:
+        """Predict the regression function of each prompt at its queries.
+
+        Args:
+            x: The inputs of the examples, [B, n, d], for B prompts of n examples in d dimensions.
+            y: Their responses, [B, n].
+            x_query: The q points of each prompt at which to predict, [B, q, d].
+
+        Returns:
+            The predictions, [B, q].
+        """
         prompts = read_prompts(x, y, x_query, self.prior.dim)
         self.prior.check_inputs("x", prompts.x)
         self.prior.check_inputs("x_query", prompts.x_query)
-        n, (shortest, longest) = prompts.y.shape[1], self.lengths
+        n = prompts.y.shape[1]
+        shortest, longest = self.lengths
         if not shortest <= n <= longest:
             message = f"this transformer was trained on n from {shortest} to {longest}, not on n = {n}"
             warnings.warn(message, stacklevel=2)
@@ -60,7 +86,9 @@ class TransformerPredictor:
 
     def _predict(self, x: np.ndarray, y: np.ndarray, x_query: np.ndarray) -> np.ndarray:
         network = copy.deepcopy(self.network).double() if _rounds_float32(self.device) else self.network
-        parameter, architecture, n = next(network.parameters()), network.architecture, y.shape[1]
+        parameter = next(network.parameters())
+        architecture = network.architecture
+        n = y.shape[1]
         tokens = (_CPU_VALUES if self.device.type == "cpu" else _GPU_VALUES) // architecture.width
 
         def tensor(array: np.ndarray) -> Tensor:
@@ -76,7 +104,7 @@ class TransformerPredictor:
 
 
 def _rounds_float32(device: torch.device) -> bool:
-    """Whether the caller has let float32 products use TF32 or bfloat16. float64 ignores that flag."""
+    """Tell whether the caller lets float32 products use TF32 or bfloat16. float64 ignores that flag."""
     backend = torch.backends.cuda if device.type == "cuda" else torch.backends.mkldnn
     return backend.matmul.fp32_precision in ("tf32", "bf16")
 
@@ -84,7 +112,23 @@ def _rounds_float32(device: torch.device) -> bool:
 def load_transformer(
     path: str | os.PathLike[str], device: str | torch.device = "cpu"
 ) -> TransformerPredictor:
-    """The predictor in a checkpoint file, or in the folder of a finished run."""
+    """Load a transformer that `train` saved. Nothing in the file is executed.
+
+    Args:
+        path: The folder of a finished run, or a checkpoint file. That of an unfinished run gives a warning.
+        device: Where the model is to run, such as "cpu" or "cuda".
+
+    Returns:
+        The model, as a predictor.
+
+    Example:
+        >>> from posterior_icl import Linear
+        >>> from posterior_icl.transformer import Architecture, Recipe, load_transformer, train
+        >>> recipe = Recipe(Architecture(layers=1), lengths=(8, 8), steps=2)  # far too short to learn
+        >>> _ = train(Linear(dim=2), "runs/saved", recipe, progress=False)
+        >>> load_transformer("runs/saved").prior == Linear(dim=2)
+        True
+    """
     checkpoint = Checkpoint.load(path)
     if checkpoint.step < checkpoint.recipe.steps:
         message = f"{path} is an unfinished run, at step {checkpoint.step} of {checkpoint.recipe.steps}"

@@ -14,7 +14,21 @@ _PULL_TO_MEAN = 1e-8  # a weight that only counts where no example is in reach
 
 @dataclass(frozen=True)
 class KernelSmoother(Baseline):
-    """A local average under a Gaussian kernel, for 1 to 3 dimensions."""
+    """This baseline predicts a local average of the responses, under a Gaussian kernel.
+
+    It is the Nadaraya-Watson estimator on binned inputs. Leave-one-out cross-validation chooses the bandwidth
+    for each prompt. It maps x [B, n, d], y [B, n] and x_query [B, q, d] to predictions [B, q].
+
+    Args:
+        dim: The dimension d of the inputs, from 1 to 3.
+
+    Example:
+        >>> import numpy as np
+        >>> from posterior_icl.bench.baselines import KernelSmoother
+        >>> x = np.linspace(0, 1, 200)
+        >>> KernelSmoother()(x, x**2, x_query=[0.3, 0.5]).round(2)
+        array([0.09, 0.25])
+    """
 
     def __post_init__(self) -> None:
         if self.dim not in _MOST_BINS:
@@ -30,10 +44,12 @@ class KernelSmoother(Baseline):
         x, x_query = to_unit_box(x, x_query)
         bins = self._bins_per_axis(y.shape[1])
         grid = Grid(x, bins)
-        counts, sums = grid.total(), grid.total(y)
+        counts = grid.total()
+        sums = grid.total(y)
         means = sums / np.maximum(counts, 1)
         spread = np.maximum(grid.total(y * y) - sums * means, 0)
-        best_fit, best_score = np.zeros(grid.shape), np.full(len(y), np.inf)
+        best_fit = np.zeros(grid.shape)
+        best_score = np.full(len(y), np.inf)
         for bandwidth in 2 ** np.arange(-1, np.log2(bins), 0.5):
             weight = _smooth(counts, bandwidth) + _PULL_TO_MEAN
             fit = _smooth(sums, bandwidth) / weight

@@ -14,17 +14,29 @@ _MOST_TERMS_UNBINNED = 252
 
 
 def candidate_terms(n: int, dim: int) -> int:
-    """How many terms to offer GCV: more than a function of smoothness 1 to 2 has use for."""
+    """Return how many terms to offer GCV: more than a function of smoothness 1 to 2 has use for."""
     degree = round(6 * n ** (1 / (dim + 3)))
     return max(1, min(n // 2, term_count(dim, degree), _MOST_TERMS.get(dim, _MOST_TERMS_UNBINNED)))
 
 
 @dataclass(frozen=True)
 class PolynomialSeries(Baseline):
-    """Least squares on polynomials in order of total degree.
+    """This baseline fits a polynomial by least squares, taking terms in order of total degree.
 
-    GCV chooses how many, unless `terms` fixes it. A fixed number cannot follow any nonparametric
-    rate, which makes it the control of the rate test.
+    It maps x [B, n, d], y [B, n] and x_query [B, q, d] to predictions [B, q].
+
+    Args:
+        dim: The dimension d of the inputs.
+        terms: The number of terms, from 1 to 1000. By default, generalised cross-validation chooses it for
+            each prompt. A fixed number cannot follow any nonparametric rate, which makes it the control of
+            the rate test.
+
+    Example:
+        >>> import numpy as np
+        >>> from posterior_icl.bench.baselines import PolynomialSeries
+        >>> x = np.linspace(0, 1, 20)
+        >>> PolynomialSeries(terms=3)(x, x**2, x_query=[0.3, 0.5]).round(2)
+        array([0.09, 0.25])
     """
 
     terms: int | None = None
@@ -43,7 +55,9 @@ class PolynomialSeries(Baseline):
     def _predict(self, x: np.ndarray, y: np.ndarray, x_query: np.ndarray) -> np.ndarray:
         x, x_query = to_unit_box(x, x_query)
         n = y.shape[1]
-        points, means, weights = x, y, None
+        points = x
+        means = y
+        weights = None
         if self.dim in _BINS and n > _BINS[self.dim] ** self.dim:
             points, means, weights = _centroids(x, y, _BINS[self.dim])
         select = self.terms is None
@@ -52,7 +66,7 @@ class PolynomialSeries(Baseline):
 
 
 def _centroids(x: np.ndarray, y: np.ndarray, bins: int) -> tuple[np.ndarray, ...]:
-    """The mean x, the mean y and the count of each bin, which lose nothing where g is linear."""
+    """Return the mean x, the mean y and the count of each bin, which lose nothing where g is linear."""
     # Narrower bins at the ends: on evenly spaced points a polynomial of high degree oscillates.
     grid = Grid(np.arccos(1 - 2 * x) / np.pi, bins)
     counts = grid.total().reshape(len(y), -1)

@@ -5,8 +5,9 @@ from typing import Any
 
 import pandas as pd
 
+from ...figure_style import PALETTE, panels, shared_legend
 from ..scoring import ORACLE, TRANSFORMER
-from .style import PALETTE, look, panels, shared_legend
+from .style import look
 
 _LASSO_AXES = {"examples": "examples $N$", "features": "features $n$", "depth": "depth $L$"}
 
@@ -40,7 +41,7 @@ def draw_lasso(table: pd.DataFrame, stem: Path) -> None:
                 rows[size], scale * rows["bound_shape"], "--", color="0.45", label="Theorem 1, rescaled"
             )
             panel.set(xlabel=label)
-        axes[0].set_ylabel("excess risk")
+        axes[0].set_ylabel("risk")
         shared_legend(axes)
 
 

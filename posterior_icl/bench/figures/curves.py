@@ -9,15 +9,16 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
+from ...figure_style import draw_band, panels, shared_legend
 from ..scoring import ORACLE, ORACLES
-from .style import drawable_interval, is_model, look, panels, shared_legend, title
+from .style import drawable_interval, is_model, look, title
 
 
 def draw_curves(risks: pd.DataFrame, rates: pd.DataFrame, folder: Path) -> None:
-    """`risk`, on log-log axes, and `ratio`, a close-up of the models. Each needs two or more n."""
+    """Draw `risk`, on log-log axes, and `ratio`, a close-up of the models. Each needs two or more n."""
     risks = risks[risks["n"] > 0]
     if risks["n"].nunique() > 1:
-        with _panel_for_each_test(folder / "risk", risks, "excess risk") as pairs:
+        with _panel_for_each_test(folder / "risk", risks, "risk") as pairs:
             for panel, rows in pairs:
                 panel.set_yscale("log")
                 _draw_with_bands(panel, rows, "risk")
@@ -57,11 +58,11 @@ def _draw_with_bands(panel: Axes, rows: pd.DataFrame, name: str) -> None:
         style = look(str(predictor), rows["predictor"])
         panel.plot(curve["n"], curve[name], **style)
         band = drawable_interval(panel, curve["n"], curve, name, style["color"])
-        panel.fill_between(curve["n"], *band, color=style["color"], alpha=0.18, linewidth=0)
+        draw_band(panel, curve["n"], *band, style["color"])
 
 
 def _draw_theory(panel: Axes, rows: pd.DataFrame, rates: pd.DataFrame) -> None:
-    """A line with the theory's slope, just under the oracle's curve on the range of its fit."""
+    """Draw a line with the theory's slope, just under the oracle's curve on the range of its fit."""
     fitted = rates[(rates["test"] == rows["test"].iloc[0]) & (rates["predictor"] == ORACLE)]
     for rate in fitted.dropna(subset="slope").itertuples():
         curve = rows[(rows["predictor"] == ORACLE) & rows["n"].between(rate.n_from, rate.n_to)]

@@ -5,17 +5,18 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from ...figure_style import PALETTE, panels, shared_legend
 from ...priors import Besov, WaveletPrior
 from ..cases import Case
 from ..rate_range import RateTarget
 from ..runner import Results
 from ..scoring import ORACLE, TRANSFORMER
 from .posterior import draw_component_probs, draw_prompt
-from .style import PALETTE, drawable_interval, look, panels, shared_legend, shift_label
+from .style import drawable_interval, look, shift_label
 
 
 def draw_paper_figures(results: Results, n: int) -> None:
-    """Figures 2 and 3 at prompt length n, one prompt, and the posterior over α. For single-index priors."""
+    """Draw Figures 2 and 3 at length n, one prompt, and the posterior over α, for a single-index prior."""
     settings = results.lineup.settings
     shifts = dict.fromkeys(case.shift for case in results.cases)
     colours = {shift: PALETTE[index % len(PALETTE)] for index, shift in enumerate(shifts)}
@@ -26,9 +27,10 @@ def draw_paper_figures(results: Results, n: int) -> None:
 
 
 def _draw_functions(cases: list[Case], colours: dict[str, tuple], seed: int, stem: Path) -> None:
-    """Figure 2: random link functions at the lowest and the highest smoothness."""
+    """Draw Figure 2: random link functions at the lowest and the highest smoothness."""
     alphas = [case.prior.components[0].alpha for case in cases]
-    extremes, t = sorted({min(alphas), max(alphas)}), np.linspace(0, 1, 400)
+    extremes = sorted({min(alphas), max(alphas)})
+    t = np.linspace(0, 1, 400)
     with panels(stem, 1, len(extremes), (3.45, 2.3), sharey=True) as axes:
         for panel, alpha in zip(axes, extremes, strict=True):
             for index, case in enumerate(cases):
@@ -46,7 +48,7 @@ def _link(component: WaveletPrior) -> Besov:
 
 
 def _draw_risks(risks: pd.DataFrame, cases: list[Case], colours: dict[str, tuple], stem: Path) -> None:
-    """Figure 3: the risk against α, and its logarithm against the exponent, with 95% intervals."""
+    """Draw Figure 3: the risk against α, and its logarithm against the exponent, with 95% intervals."""
     components = {case.name: case.prior.components[0] for case in cases}
     risks = risks[risks["test"].isin(components) & risks["predictor"].isin([ORACLE, TRANSFORMER])]
     risks = risks.assign(
@@ -63,8 +65,8 @@ def _draw_risks(risks: pd.DataFrame, cases: list[Case], colours: dict[str, tuple
             for panel, x in zip(axes, (curve["alpha"], curve["exponent"]), strict=True):
                 low, high = drawable_interval(panel, x, curve, "risk", style["color"])
                 panel.errorbar(x, curve["risk"], [curve["risk"] - low, high - curve["risk"]], **style)
-        axes[0].set(xlabel=r"$\alpha$", ylabel="excess risk", xticks=risks["alpha"].unique(), title="(a)")
+        axes[0].set(xlabel=r"$\alpha$", ylabel="risk", xticks=risks["alpha"].unique(), title="(a)")
         axes[0].set_ylim(bottom=0)
         axes[0].ticklabel_format(axis="y", scilimits=(0, 0), useMathText=True)
-        axes[1].set(xlabel=r"$2\alpha\,/\,(2\alpha + 1)$", ylabel="excess risk", yscale="log", title="(b)")
+        axes[1].set(xlabel=r"$2\alpha\,/\,(2\alpha + 1)$", ylabel="risk", yscale="log", title="(b)")
         shared_legend(axes, columns=len(colours))

@@ -15,7 +15,7 @@ from posterior_icl.transformer.sequences import input_matrix
 
 
 class Lemma9Transformer(Construction):
-    """Read ∘ `layers` on the input matrix (5), built from `functions` = `prior.functions(M)`."""
+    """This network is Read ∘ `layers` on the input matrix (5), built from `prior.functions(M)`."""
 
     def __init__(self, functions: Functions, width: int) -> None:
         super().__init__(functions.prior)
@@ -31,10 +31,32 @@ class Lemma9Transformer(Construction):
 
 
 class ExactMapTransformer(Lemma9Transformer):
-    """Lemma 9's ratio for every n, from one layer of uniform attention with d_model = 4M + 1."""
+    """This transformer averages M fixed functions, each weighted by its likelihood on the prompt.
+
+    For functions drawn from a prior, that average tends to the posterior mean as M grows (Lemma 9 of Ma, Wang
+    and Samworth, arXiv:2510.23254). One layer of uniform attention, with tokens of size 4M + 1, computes it
+    for every n. Exact maps take the place of the feed-forward layers. It maps x [B, n, d], y [B, n] and
+    x_query [B, q, d] to predictions [B, q].
+
+    Args:
+        functions: The result of `prior.functions(M)`, with M at least the dimension d.
+
+    Example:
+        >>> import numpy as np
+        >>> from posterior_icl import Besov, PosteriorMean
+        >>> from posterior_icl.transformer.constructions import ExactMapTransformer
+        >>> prior = Besov(2, noise=2)
+        >>> functions = prior.functions(32)
+        >>> tasks = prior.sample(3, n=2, queries=5)
+        >>> prompts = tasks.x, tasks.y, tasks.x_query
+        >>> average = PosteriorMean(prior, "prior", draws=functions)(*prompts)
+        >>> np.allclose(ExactMapTransformer(functions)(*prompts), average, atol=1e-9)
+        True
+    """
 
     def __init__(self, functions: Functions) -> None:
-        count, dim = len(functions), functions.prior.dim
+        count = len(functions)
+        dim = functions.prior.dim
         super().__init__(functions, 4 * count + 1)
         if count < dim:
             raise ValueError(f"the proof needs at least dim = {dim} functions, not {count}")
@@ -45,15 +67,17 @@ class ExactMapTransformer(Lemma9Transformer):
 
 
 class _Logarithms(nn.Module):
-    """f1 on the examples, which is each log-likelihood twice, and f2 on the query, which is each log g."""
+    """This layer is f1 on the examples (each log-likelihood twice) and f2 on the query (each log g)."""
 
     def __init__(self, functions: Functions, offset: float) -> None:
         super().__init__()
-        self.functions, self.offset = functions, offset
+        self.functions = functions
+        self.offset = offset
         self.noises = np.array([each.noise for each in functions.prior.components])[functions.component]
 
     def forward(self, tokens: Tensor) -> Tensor:
-        dim, is_query = self.functions.prior.dim, tokens[..., -1:]
+        dim = self.functions.prior.dim
+        is_query = tokens[..., -1:]
         values = self.functions(tokens[..., :dim].flatten(0, 1)).T.unflatten(0, tokens.shape[:2])
         noises = tokens.new_tensor(self.noises)
         log_density = (
@@ -65,15 +89,17 @@ class _Logarithms(nn.Module):
 
 
 class _Ratio(nn.Module):
-    """f3 on the query, as a difference of two log-sum-exps so that nothing underflows."""
+    """This layer is f3 on the query, as a difference of two log-sum-exps so that nothing underflows."""
 
     def __init__(self, dim: int, offset: float) -> None:
         super().__init__()
-        self.dim, self.offset = dim, offset
+        self.dim = dim
+        self.offset = offset
 
     def forward(self, tokens: Tensor) -> Tensor:
         log_values, _, _, denominators = tokens[:, -1, :-1].chunk(4, dim=1)
-        top, share = denominators.amax(1, keepdim=True), tokens[:, -1, -1:] - 1  # share = 1 / (n + 1)
+        top = denominators.amax(1, keepdim=True)
+        share = tokens[:, -1, -1:] - 1  # 1 / (n + 1)
         log_weights = (denominators - top) / share
         # The numerators' columns hold these same sums, but log-likelihoods of 1e6 have rounded log g there.
         above, below = (log_weights + log_values).logsumexp(1), log_weights.logsumexp(1)
