@@ -42,7 +42,7 @@ def main():
     prompts = tasks.x, tasks.y, tasks.x_query
 
     # The oracle weighs all 256 terms of each function; the peer gets only the first 200 of them.
-    functions = prior.draw_functions(np.random.default_rng(0), DRAWS, [DEPTH])
+    functions = prior.draw_functions(np.random.default_rng(0), DRAWS, [prior.at_depth(DEPTH)])
     basis = prior.series.basis
     terms = basis.synthesise(np.eye(basis.count(DEPTH)), DEPTH)
     coefficients = (np.linalg.pinv(terms) @ functions.groups[0].coefficients.T)[:TERMS].astype(np.float32)

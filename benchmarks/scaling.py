@@ -15,7 +15,7 @@ import torch
 from timing import best_time, report
 
 from posterior_icl import Besov, GaussianProcess, Mixture, MultiIndex, PosteriorMean, SparseLinear, TaskPool
-from posterior_icl.oracle.cut import choose_cut
+from posterior_icl.priors.wavelet.truncation import Truncator
 from posterior_icl.transformer import RECIPES
 from posterior_icl.transformer.batches import training_batches
 from posterior_icl.transformer.checkpoints import Checkpoint
@@ -67,7 +67,8 @@ def allocated(function):
 
 def growth():
     smooth = Besov(4)
-    assert choose_cut(smooth, 10**5, 0.1) == choose_cut(smooth, 10**6, 0.1)
+    truncator = Truncator(smooth.series, smooth.noise, 0.1)
+    assert truncator.choose(10**5) == truncator.choose(10**6)
     pairs = {
         f"{name}: 10 times the prompts": [call(prior, count // part, n, keywords) for part in (10, 1)]
         for name, (prior, count, n, keywords) in JOBS.items()

@@ -23,8 +23,8 @@ import numpy as np
 from timing import best_time
 
 import posterior_icl as icl
-from posterior_icl.oracle.cut import choose_cut
 from posterior_icl.priors import WaveletPrior
+from posterior_icl.priors.wavelet.truncation import Truncator
 
 DRAWS = 10_000
 
@@ -88,14 +88,16 @@ def variations(base):
 def operations(case, prior):
     """Multiplications and additions for one prompt."""
     is_series, n, queries = isinstance(prior, WaveletPrior), case.n, case.queries
-    taps = 11**prior.index_dim if is_series else prior.size(0)
+    taps = 11**prior.index_dim if is_series else prior.function_size
     if case.method == "prior":
         return 2 * DRAWS * (n + queries) * taps
     if case.prior == "pool":
         return len(prior.pool) * prior.dim * min(n, prior.dim)
     if case.prior == "sparse":
         return n * prior.dim**2 + math.comb(prior.dim, prior.nonzeros) * prior.nonzeros**3
-    terms = len(choose_cut(prior, n, 0.1).drawn) if is_series else n if case.prior == "gp" else taps
+    terms = n if case.prior == "gp" else taps
+    if is_series:
+        terms = len(Truncator(prior.series, prior.noise, 0.1).choose(n).drawn)
     return n * (prior.dim if case.prior == "gp" else min(terms, taps) ** 2) + terms**2 * (terms / 3 + queries)
 
 

@@ -1,10 +1,12 @@
 """Digests, which tell whether saved work came from today's data and code."""
 
+import dataclasses
 import hashlib
 import json
+import sys
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from functools import cache, partial
+from functools import cache, cached_property, partial
 from pathlib import Path
 from types import CodeType, FunctionType, MethodType
 from typing import Any
@@ -40,10 +42,11 @@ def source_digest(subpackage: str = "") -> str:
 
 
 def code_digest(function: Any) -> str:
-    """Return a digest of a user's function: its code, and the functions, numbers and arrays that it names.
+    """Return a digest of a user's function, class or object: its code, and all that the code names.
 
-    Comments and the rest of its file do not count. It cannot see into files or other kinds of object, so
-    an equal digest is evidence to use beside the function's values, and not in their place.
+    That is functions, classes, numbers, arrays and the fields of frozen dataclasses. Comments and the rest
+    of its file do not count. It cannot see into files or into the state of other objects, so an equal
+    digest is evidence to use beside the code's values, and not in their place.
     """
     return content_digest(_ingredients(function, set()))
 
@@ -66,6 +69,32 @@ def _ingredients(value: Any, seen: set[Any]) -> Iterator[np.ndarray | bytes | st
     elif isinstance(value, FunctionType) and value not in seen:
         seen.add(value)
         yield from _ingredients((value.__code__, value.__defaults__, *_named_values(value)), seen)
+    elif isinstance(value, property | cached_property | staticmethod | classmethod):
+        yield from _ingredients(
+            tuple(getattr(value, name, None) for name in ("fget", "func", "__func__")), seen
+        )
+    elif isinstance(value, type):
+        if value not in seen and _is_users(value):
+            seen.add(value)
+            members = (it for name, it in vars(value).items() if callable(it) or not name.startswith("__"))
+            yield from _ingredients((*members, *value.__bases__), seen)
+    elif _is_users(type(value)):
+        is_frozen = dataclasses.is_dataclass(value) and value.__dataclass_params__.frozen  # type: ignore[union-attr]
+        settings = (getattr(value, field.name) for field in dataclasses.fields(value)) if is_frozen else ()
+        yield from _ingredients((type(value), *settings), seen)
+
+
+def _is_users(kind: type) -> bool:
+    """Tell whether a class is the user's own, or extends one of this package's.
+
+    A library's other classes are left out, since their attributes may change as it runs.
+    """
+    if kind.__module__.partition(".")[0] in {__package__, *sys.stdlib_module_names} - {"__main__"}:
+        return False
+    file = getattr(sys.modules.get(kind.__module__), "__file__", None) or ""
+    return "site-packages" not in file or any(
+        base.__module__.startswith(__package__) for base in kind.__mro__
+    )
 
 
 def _named_values(function: FunctionType) -> Iterator[Any]:

@@ -22,16 +22,21 @@ class ConvergenceError(RuntimeError):
     It takes the place of a poor answer. If you capped `draws`, raise the cap. Otherwise loosen `tolerance`,
     or check that the prompt could have come from the prior.
 
+    Attributes:
+        diagnostic: The name of the check that failed, such as "mc_error", "low_ess" or "missed_mode".
+
     Example:
         >>> from posterior_icl import Besov, ConvergenceError, PosteriorMean
         >>> prior = Besov(2, dim=2, noise=1e-4)
         >>> tasks = prior.sample(2, n=128)
         >>> try:
         ...     PosteriorMean(prior, draws=256)(tasks.x, tasks.y, tasks.x_query)
-        ... except ConvergenceError:
-        ...     print("too few draws")
-        too few draws
+        ... except ConvergenceError as error:
+        ...     print(error.diagnostic)
+        low_ess
     """
+
+    diagnostic: str | None = None
 
 
 class CollapseWarning(RuntimeWarning):

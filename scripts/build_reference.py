@@ -13,6 +13,9 @@ PUBLIC_MODULES = [
     "posterior_icl.bench",
     "posterior_icl.bench.baselines",
     "posterior_icl.feeds",
+    "posterior_icl.inference",
+    "posterior_icl.priors",
+    "posterior_icl.priors.divergence",
     "posterior_icl.transformer",
     "posterior_icl.transformer.constructions",
 ]

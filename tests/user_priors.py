@@ -20,7 +20,7 @@ def besov_as_latents(prior: Besov, depth):
     """Equation (7), cut at this depth, with Φ(z) for the uniform coefficients."""
     series = prior.series
     terms = series.basis.count(depth)
-    basis = prior.draw(np.zeros(terms, dtype=int), depth)
+    basis = prior.at_depth(depth).draw(np.zeros(terms, dtype=int))
     basis.coefficients[:] = series.basis.synthesise(np.diag(series.amplitudes(depth)), depth).T
 
     def function(z, x):

@@ -11,6 +11,7 @@ from ..errors import CollapseWarning
 from ..oracle import PosteriorMean
 from ..priors import Barron, Besov, Mixture
 from ..progress import with_progress
+from ..risks import mean_and_error, mean_squares
 from ..transformer.constructions import ExactMapTransformer, LassoTransformer, RampLasso, ReluTransformer
 
 _DRAWS, _KNOTS, _RELU_DRAWS = (2, 4, 8, 16, 32, 64, 128, 256), (8, 16, 32, 64, 128, 256), 64
@@ -87,5 +88,5 @@ def _bound_shape(prior: Barron, examples: int, features: int, depth: int) -> flo
 
 
 def _mean_square(name: str, gaps: np.ndarray) -> dict[str, Any]:
-    by_prompt = np.mean(gaps**2, axis=1)
-    return {name: by_prompt.mean(), f"{name}_se": by_prompt.std(ddof=1) / math.sqrt(len(gaps))}
+    mean, se = mean_and_error([(1.0, mean_squares(gaps))])
+    return {name: mean, f"{name}_se": se}

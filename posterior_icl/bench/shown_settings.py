@@ -4,7 +4,9 @@ from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any
 
-from ..priors import Prior, TaskPool
+from ..likelihoods import Likelihood
+from ..priors import Prior
+from ..priors.description import DEFINITION, name_of
 
 
 class ShownSettings:
@@ -22,6 +24,7 @@ class ShownSettings:
             hint = hints.get(id(component), "custom")
             names = {key: self._name(component, key, hint) for key in _opaque_settings(component)}
             self._settings[id(component)] = component.describe() | names
+            self._settings[id(component)].pop(DEFINITION, None)  # the name of the class stands for it
 
     def of(self, component: Prior) -> dict[str, Any]:
         return self._settings[id(component)]
@@ -40,8 +43,7 @@ class ShownSettings:
 
 
 def _opaque_settings(component: Any) -> tuple[str, ...]:
-    has_own_pool = isinstance(component, TaskPool) and not isinstance(component.tasks, int)
-    return (*component.code_settings, *(["tasks"] if has_own_pool else []))
+    return tuple(name for name in (*component.code_settings, *component.array_settings) if name != DEFINITION)
 
 
 def _is_same(first: Any, second: Any, key: str) -> bool:
@@ -56,5 +58,7 @@ def _own_name(value: Any) -> str:
     if hasattr(value, "dist") and hasattr(value, "kwds"):  # a frozen distribution of SciPy's
         arguments = [*map(str, value.args), *(f"{key}={it}" for key, it in value.kwds.items())]
         return f"{value.dist.name}({', '.join(arguments)})"
+    if isinstance(value, Likelihood):
+        return name_of(value)
     name = getattr(value, "__name__", "")
     return name if name.isidentifier() else ""

@@ -2,18 +2,21 @@
 
 import platform
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from importlib import metadata
 
 import numpy as np
 
 from ..digests import code_digest, content_digest, source_digest
-from ..priors import Prior, TaskPool, Tasks
+from ..priors import Prior, Tasks
+from ..priors.description import DEFINITION
 from .shards import Cell, Shard
 
 Arrays = dict[str, np.ndarray]  # each with one row a prompt
 Saved = tuple[str, Arrays]  # a stamp of everything that the arrays depend on, and the arrays
 
+_ANY_TOLERANCE = 0.1
 _LIBRARIES = ("numpy", "scipy", "numba", "torch", "pandas", "PyWavelets")
 
 
@@ -52,7 +55,7 @@ def provenance(user_code_digest: str) -> str:
 
 
 def user_code(priors: Iterable[Prior]) -> str:
-    """Identify the functions and pools in these priors; return an empty string if they have none.
+    """Identify the code and the arrays in these priors; return an empty string if they have none.
 
     The prompts alone cannot do this, since a posterior also depends on tasks that were never drawn.
     """
@@ -61,8 +64,10 @@ def user_code(priors: Iterable[Prior]) -> str:
     for component in components.values():
         for name in component.code_settings:
             parts += [component.probe(name), code_digest(getattr(component, name))]
-        if isinstance(component, TaskPool) and isinstance(component.tasks, np.ndarray):
-            parts.append(content_digest([component.tasks]))
+        if DEFINITION in component.code_settings:
+            with suppress(ValueError):  # a test distribution need not have a solver
+                parts.append(code_digest(component.solver(_ANY_TOLERANCE)))
+        parts += [content_digest([getattr(component, name)]) for name in component.array_settings]
     return content_digest(parts) if parts else ""
 
 

@@ -16,7 +16,7 @@ class Failure(Enum):
     TOO_FEW_DRAWS = "the first attempt needs more draws than are allowed"
     TEMPERING_STALLED = "tempering did not reach the posterior"
     SINGULAR = "the noise is too small beside the prior for float64: a covariance is singular"
-    NOT_FINITE = "a log-weight is NaN or +inf: a drawn function or its likelihood is not finite"
+    NOT_FINITE = "a log-weight or a moment is NaN or +inf: a drawn function or its likelihood is not finite"
     NO_SUPPORT = "every log-weight is -inf: no draw gives the prompt any likelihood"
 
     def error(self, details: str = "") -> ConvergenceError:

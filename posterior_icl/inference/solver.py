@@ -3,7 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
@@ -25,7 +25,7 @@ class Batch:
         x_query: The points at which the posterior is wanted, [B, P, d].
         keys: One int64 a prompt, [B]. A sampler takes all its randomness from them, so that an answer
             does not depend on the rest of the batch.
-        backend: The kernels, and the device, that the user chose.
+        backend: The kernels, and the device, that the user chose. Its `put` moves an array there.
         plan: What `Solver.plans` gave for each of these prompts.
         rival_log_evidence: What other components of a mixture have already reached, [B]. A solver may
             skip a prompt whose own log evidence would be far lower.
@@ -51,14 +51,9 @@ class Batch:
         if len(rows) == len(self.y):
             return self
         rivals = np.broadcast_to(self.rival_log_evidence, len(self.y))[rows]
-        return replace(self._with_arrays(lambda array: array[rows]), rival_log_evidence=rivals)
-
-    def on_device(self) -> "Batch":
-        """Return the batch with `x`, `y`, `x_query` and `keys` as arrays of the backend."""
-        return self._with_arrays(self.backend.put)
-
-    def _with_arrays(self, change: Callable[[Array], Array]) -> "Batch":
-        return replace(self, **{name: change(getattr(self, name)) for name in ("x", "y", "x_query", "keys")})
+        return Batch(
+            self.x[rows], self.y[rows], self.x_query[rows], self.keys[rows], self.backend, self.plan, rivals
+        )
 
 
 @dataclass(frozen=True)

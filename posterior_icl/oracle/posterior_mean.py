@@ -108,7 +108,7 @@ class PosteriorMean(OnePromptRegressor):
     def prefixes(self, x: Any, y: Any) -> Any:
         """Return [B, n], like a causal model: column i predicts g at `x[:, i]` from the `y` before it."""
         prompts = self._read(x, y, x)
-        means = np.empty(prompts.y.shape)
+        means = np.empty_like(prompts.y)
         self.check(max(means.shape[1] - 1, 0))
         for n in range(means.shape[1]):
             prefix = replace(prompts, x=prompts.x[:, :n].copy(), y=prompts.y[:, :n].copy())

@@ -160,8 +160,8 @@ class AutoMethod:
             return
         limit = f"draws={self._most_draws}" if is_capped else "the most draws that fit"
         raise _CHECKS[errors.max(axis=1).argmax()].error(
-            f" on {has_failed.sum()} prompt(s), first at {job.rows[has_failed][0]}: with {limit}, the "
-            f"error is {errors.max():.2g} and tolerance={self.tolerance:g}. That happens when many "
+            f" on {has_failed.sum()} prompt(s), such as number {job.rows[has_failed][0]}: with {limit}, "
+            f"the error is {errors.max():.2g} and tolerance={self.tolerance:g}. That happens when many "
             "coefficients are half resolved, many far-apart modes fit, or the data lie far outside the "
             "prior; raise tolerance or noise"
         )
@@ -170,7 +170,7 @@ class AutoMethod:
         """Return the job's prompts, grouped by the solvers' plans for them."""
         if (needed := self._solvers.draws(0)) > self._most_draws:
             raise Failure.TOO_FEW_DRAWS.error(
-                f": tolerance={self.tolerance:g} needs at least {needed:,} draws, and draws={self._most_draws}"
+                f": tolerance={self.tolerance:g} needs at least {needed:,} draws, not {self._most_draws:,}"
             )
         x = prompts.x if len(job.rows) == len(prompts.x) else prompts.x[job.rows]
         groups = defaultdict(list)

@@ -38,6 +38,8 @@ class Replicates:
         out = np.zeros((3, prompts, points))
         scratch = np.empty((runs + 1, points))
         _pool_runs(self._weights, np.ascontiguousarray(means), np.ascontiguousarray(within), scratch, out)
+        if not np.isfinite(out).all():
+            raise Failure.NOT_FINITE.error()
         return out
 
     def unseen_weight(self, solvers: np.ndarray) -> np.ndarray:
@@ -107,7 +109,8 @@ def _pool_runs(
                 others -= weight
                 for point in range(points):
                     offset = means[prompt, component, run, point] - mean[point]
-                    spread[point] += weight * (offset * offset + max(within[prompt, component, point], 0.0))
+                    variance = np.maximum(within[prompt, component, point], 0.0)  # NaN stays NaN
+                    spread[point] += weight * (offset * offset + variance)
                     left_out[run, point] += weight * offset
             for point in range(points):
                 left_out[run, point] *= 1 / max(others, 1e-12)

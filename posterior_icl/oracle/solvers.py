@@ -131,6 +131,10 @@ class Solvers:
         """Bring one solver's answer to the host, check it, and put it in its place."""
         member, _, rows, conditioned = answer
         solver = member.solver
+        if not isinstance(conditioned, Conditioned):
+            raise ValueError(
+                f"{type(solver).__name__}.condition must return a Conditioned, not {conditioned!r}"
+            )
         shape = len(rows), len(member.components), 1 if solver.is_exact else REPLICATES
         points = batch.x_query.shape[1]
         expected = {"log_evidence": shape, "mean": (*shape, points), "variance": (*shape[:2], points)}

@@ -2,17 +2,18 @@
 
 from .barron import Barron
 from .base import Prior
-from .description import same_distribution
+from .description import same_distribution as same_distribution
 from .draws import Functions
 from .gaussian_process import GaussianProcess
 from .latent import LatentPrior
 from .linear import Linear, SparseLinear
 from .mixture import Mixture
 from .multi_index import MultiIndex
-from .records import from_description
+from .records import from_description as from_description
 from .task_pool import TaskPool
 from .tasks import Tasks
-from .wavelet import Besov, WaveletPrior
+from .wavelet import Besov
+from .wavelet import WaveletPrior as WaveletPrior
 
 __all__ = [
     "Barron",
@@ -27,7 +28,4 @@ __all__ = [
     "SparseLinear",
     "TaskPool",
     "Tasks",
-    "WaveletPrior",
-    "from_description",
-    "same_distribution",
 ]

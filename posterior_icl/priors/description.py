@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -26,13 +27,7 @@ class Described:
 
     def describe(self: Any) -> dict[str, Any]:
         """Return the settings as JSON values, with a short fingerprint for a user's code or arrays."""
-        if dataclasses.is_dataclass(self):
-            names = [field.name for field in dataclasses.fields(self) if field.compare]
-        else:
-            names = [
-                name for name in vars(self) if not name.startswith("_") and not hasattr(type(self), name)
-            ]
-        settings = {name: _plain(getattr(self, name)) for name in names if name != "family"}
+        settings = {name: _plain(value) for name, value in self._settings().items() if name != "family"}
         settings["inputs"] = self.inputs if isinstance(self.inputs, str | None) else self.inputs_fingerprint
         if DEFINITION in self.code_settings:
             settings["dim"] = int(self.dim)
@@ -43,6 +38,19 @@ class Described:
                 "bound": float(self.bound) if self.bound < math.inf else None,
             }
         return {"family": type(self).__name__, **settings}
+
+    def _settings(self: Any) -> dict[str, Any]:
+        if dataclasses.is_dataclass(self):
+            return {it.name: getattr(self, it.name) for it in dataclasses.fields(self) if it.compare}
+        cached = {name for name in vars(self) if isinstance(getattr(type(self), name, None), cached_property)}
+        return {
+            name: it for name, it in vars(self).items() if not name.startswith("_") and name not in cached
+        }
+
+    @property
+    def array_settings(self) -> tuple[str, ...]:
+        """The names of the settings that hold an array of numbers, which a description only fingerprints."""
+        return tuple(name for name, value in self._settings().items() if _is_numeric_array(value))
 
     @property
     def code_settings(self: Any) -> tuple[str, ...]:
@@ -109,10 +117,14 @@ def _plain(value: Any) -> Any:
     if isinstance(value, str | int | None):
         return value
     if isinstance(value, tuple | list) and all(isinstance(each, int | float) for each in value):
-        return list(value)
-    if isinstance(value, np.ndarray) and value.dtype.kind in "biuf":
+        return [_plain(each) for each in value]
+    if _is_numeric_array(value):
         return fingerprint(value)
     return name_of(value)
+
+
+def _is_numeric_array(value: Any) -> bool:
+    return isinstance(value, np.ndarray) and value.dtype.kind in "biuf"
 
 
 def name_of(value: Any) -> str:

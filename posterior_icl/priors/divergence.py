@@ -10,11 +10,13 @@ from itertools import combinations, pairwise
 from .base import Prior
 from .wavelet import WaveletPrior
 
+__all__ = ["chi_square"]
+
 Interval = tuple[Fraction, Fraction]
 
 
 def chi_square(test: Prior, prior: Prior) -> float:
-    """χ²(μ, π) for μ = `test` and π = `prior`; infinite when μ leaves the support of π.
+    """Return χ²(μ, π), which measures how far a test distribution μ is shifted from a prior π.
 
     For one test component inside one component π_β of weight λ, with K coarse coefficients whose
     range is narrower by a factor ρ, this is ρ^K / λ - 1. A value past the range of float64 is
@@ -22,7 +24,20 @@ def chi_square(test: Prior, prior: Prior) -> float:
 
     It compares the laws of the coefficients. That is exact for the orthonormal bases. With
     `basis="line"` different coefficients can give one function, so there it is an upper bound,
-    under which Proposition 1 still holds.
+    under which Proposition 1 of Ma, Wang and Samworth (arXiv:2510.23254) still holds.
+
+    Args:
+        test: μ, whose components are `Besov` or `MultiIndex` priors.
+        prior: π, of the same families.
+
+    Returns:
+        The divergence, which is infinite when μ leaves the support of π.
+
+    Example:
+        >>> from posterior_icl import Besov
+        >>> from posterior_icl.priors.divergence import chi_square
+        >>> chi_square(Besov(2, coarse_range=(0, 1)), Besov(2))
+        1.0
     """
     # Components that differ in more than `coarse_range` differ at infinitely many levels or in the
     # law of the data itself, so they are mutually singular and contribute separately.
@@ -42,7 +57,7 @@ def chi_square(test: Prior, prior: Prior) -> float:
 
 
 def _families(prior: Prior) -> dict[WaveletPrior, dict[Interval, Fraction]]:
-    """Components grouped by all but `coarse_range`, with the density that each puts on its cube."""
+    """Group the components by all but `coarse_range`, with the density that each puts on its cube."""
     families: dict[WaveletPrior, dict[Interval, Fraction]] = defaultdict(lambda: defaultdict(Fraction))
     total = sum(map(Fraction, prior.weights))
     for component, weight in zip(prior.components, prior.weights, strict=True):
@@ -54,7 +69,7 @@ def _families(prior: Prior) -> dict[WaveletPrior, dict[Interval, Fraction]]:
 
 
 def _overlaps(ranges: list[Interval], dim: int) -> dict[frozenset[Interval], Fraction]:
-    """For the cubes range^dim, the volume that lies in exactly each set of them, where it is not zero.
+    """Return the volume that lies in exactly each set of the cubes range^dim, where it is not zero.
 
     A point is in the cubes that reach from its lowest coordinate to its highest, so it is enough to
     know which two gaps between the ranges' ends hold those.

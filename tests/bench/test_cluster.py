@@ -123,9 +123,9 @@ def test_every_worker_runs_todays_module_from_the_commands_folder(cluster, tmp_p
 
 def test_a_worker_of_another_version_is_an_error(cluster, tmp_path):
     def set_version(version):
-        import posterior_icl
+        import posterior_icl.version
 
-        posterior_icl.__version__ = version
+        posterior_icl.version.__version__ = version
 
     with cluster.get_client() as client:
         client.run(set_version, "0.0.1")

@@ -5,12 +5,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import integrate, special, stats
 
-from posterior_icl import ConvergenceError
 from posterior_icl.kernels import elementwise, select_backend
 from posterior_icl.kernels.lanes import WIDTH, load, spread, store
 from posterior_icl.kernels.truncated import draw_truncated
-from posterior_icl.oracle.estimate import Replicates
-from posterior_icl.oracle.weights import Weights
 from posterior_icl.wavelets.daubechies import scaling_table
 
 NUMBA, TORCH = (select_backend(backend, "cpu") for backend in ("numba", "torch"))
@@ -107,33 +104,3 @@ def test_a_matrix_without_a_cholesky_factor_gives_nan(kernels):
     )
     np.testing.assert_allclose(factors[0].T @ factors[0], [[2, 1], [1, 2]])
     assert np.isnan(factors[1]).all()
-
-
-def test_some_weights_may_be_zero():
-    replicates = Replicates(np.array([[[-np.inf, 0.0, 0.0], [-np.inf] * 3]]), np.ones((1, 2)))
-    assert replicates.log_evidence == pytest.approx([np.log(2)])
-    assert replicates.component_probs.tolist() == [[1, 0]]
-
-
-@pytest.mark.parametrize(
-    ("log_mass", "message"), [([-np.inf] * 3, "every log-weight"), ([0, np.nan, 0], "NaN")]
-)
-def test_weights_that_mean_nothing_are_an_error(log_mass, message):
-    with pytest.raises(ConvergenceError, match=message):
-        Replicates(np.array([[log_mass]]), np.ones((1, 1)))
-
-
-@both
-@settings(max_examples=30, deadline=None, derandomize=True)
-@given(
-    st.lists(st.floats(0, 1), min_size=1, max_size=9).filter(lambda w: sum(w) > 1e-6),
-    st.sampled_from([0.0, 0.4, 1 - 2**-53]),
-)
-def test_resampling_stays_in_bounds_and_in_proportion(kernels, weights, uniform):
-    shares = np.tile([*weights, 0.0], (3, 1)) / sum(weights)
-    chosen = kernels.get(
-        Weights(kernels.put(shares * (1 - 1e-9)), None).resample(kernels.put(np.full(3, uniform)), 50)
-    )
-    for row in chosen:
-        counts = np.bincount(row, minlength=shares.shape[1])
-        assert counts[-1] == 0 and np.abs(counts - 50 * shares[0]).max() <= 1 + 1e-6

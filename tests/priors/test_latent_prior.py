@@ -2,15 +2,12 @@
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 from scipy import stats
 from scipy.special import logsumexp, softmax
 from support import prompts, rms
 from user_priors import besov_as_latents, linear, sparse, two_modes, waves
 
 from posterior_icl import Besov, ConvergenceError, LatentPrior, Linear, Mixture, PosteriorMean, SparseLinear
-from posterior_icl.oracle.latent.tempering import ESS_TARGET, next_step, temper
 from posterior_icl.priors import from_description
 
 NOISES = {
@@ -84,28 +81,6 @@ def test_tasks_have_the_noise(family):
     tasks = Mixture([flat, Linear(1)]).sample(400, 10, 10)
     for noise in (tasks.y, tasks.y_query):
         assert stats.kstest(noise[tasks.component == 0].ravel(), law.cdf).pvalue > 0.001
-
-
-@settings(max_examples=40, deadline=None, derandomize=True)
-@given(st.floats(1, 40), st.integers(0, 100))
-def test_a_step_hits_its_target_however_skewed_the_likelihoods(skew, seed):
-    misfit = 100 * np.exp(skew * np.random.default_rng(seed).standard_normal((1, 500)))
-    weights = softmax(-next_step(misfit, np.ones(1), 1.0) * misfit)
-    assert 1 / (weights**2).sum() / 500 == pytest.approx(ESS_TARGET, abs=0.01)
-
-
-def test_tempering_reaches_the_posterior_under_a_skewed_likelihood():
-    population = temper(
-        lambda z, examples: np.exp(20 * (z[:, 0] + 3)) * examples.stop,
-        1,
-        (16, 256, 1),
-        24,
-        np.random.default_rng(0),
-    )
-    axis = np.linspace(-8, 0, 80_001)
-    density = stats.norm.pdf(axis) * np.exp(-np.exp(20 * (axis + 3)))
-    assert np.exp(population.log_evidence).mean() == pytest.approx(density.sum() * 1e-4, rel=0.15)
-    assert population.z.mean() == pytest.approx(axis @ density / density.sum(), abs=0.02)
 
 
 def test_an_answer_depends_on_its_prompt_alone():

@@ -5,22 +5,19 @@ import math
 import brute_force
 import numpy as np
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 from scipy import stats
 from support import assert_agrees, assert_calibrated, engines, prompts, rms
 
 from posterior_icl import Mixture, MultiIndex, PosteriorMean
-from posterior_icl.kernels import select_backend
-from posterior_icl.oracle import index
-from posterior_icl.oracle.directions.annealing import Search
-from posterior_icl.oracle.directions.chart import Chart
-from posterior_icl.oracle.directions.frames import FrameMixture, log_volume
-from posterior_icl.oracle.estimate import Pooled
-from posterior_icl.oracle.weights import Weights
-from posterior_icl.priors.besov import orthonormalise
+from posterior_icl.inference import Batch, Particles
+from posterior_icl.inference.smc import log_sum_exp
+from posterior_icl.kernels import HOST
+from posterior_icl.priors.multi_index import solver
+from posterior_icl.priors.multi_index.annealing import FrameSearch
+from posterior_icl.priors.multi_index.chart import Chart, orthonormalise
+from posterior_icl.priors.multi_index.frames import FrameMixture, log_volume
+from posterior_icl.priors.multi_index.surrogate import Links, cooling_schedule
 
-HOST = select_backend("numba", "cpu")
 slow = pytest.mark.slow
 
 
@@ -83,9 +80,9 @@ def test_risk_equals_the_mean_posterior_variance(prior, n, count):
 def test_peaks_and_annealing_find_the_same_posterior(prior, n, engine, monkeypatch):
     prompt = prompts(prior.sample(1, n, 16, seed=1), 0)
     with monkeypatch.context() as patch:
-        patch.delattr(index, "annealed_picks")
+        patch.delattr(solver, "annealed_frames")
         peaks = PosteriorMean(prior, tolerance=0.05, **engine).posterior(*prompt)
-    monkeypatch.setattr(index, "pilot_length", lambda *_: n)
+    monkeypatch.setattr(solver, "pilot_length", lambda *_: n)
     annealed = PosteriorMean(prior).posterior(*prompt)
     assert rms((peaks.mean - annealed.mean) / annealed.std) < 0.2
     assert rms(peaks.std / annealed.std - 1) < 0.1
@@ -126,20 +123,19 @@ def test_zero_responses_on_the_sphere(n):
 
 def test_annealing_reaches_the_true_noise_however_skewed_the_likelihood():
     prior = MultiIndex(3, dim=2, noise=1e-3, basis="line")
-    x, y, _ = prompts(prior.sample(1, 40))
-    search = Search(HOST, (prior,), np.ones(1), x, y, np.array([0]))
-    ladder, angles = search.ladder(0.15), np.linspace(0, 2 * np.pi, 2**16, endpoint=False)
+    batch = Batch(*prompts(prior.sample(1, 40)), np.array([0]))
+    links = Links((0,), (1.0,), (prior.series,), (prior.noise,), dim=2, index_dim=1)
+    search = FrameSearch(links, batch, batch.keys)
+    schedule, angles = cooling_schedule(links, 40, 0.15), np.linspace(0, 2 * np.pi, 2**16, endpoint=False)
     circle = np.stack([np.cos(angles), np.sin(angles)])[None, None]
-    levels = np.array([model.log_evidence(HOST, circle, x, y)[0, 0] for model in ladder])
-    assert ladder[-1].precisions == pytest.approx(1e6, rel=0.2)
-    # The effective share that exact draws from one rung keep on the next.
-    log_z = Weights.from_log(levels).log_total
-    kept = np.exp(2 * log_z[1:] - log_z[:-1] - Weights.from_log(2 * levels[1:] - levels[:-1]).log_total)
+    levels = np.array([search.log_evidence(model, circle)[0, 0] for model in schedule])
+    assert schedule[-1].precisions == pytest.approx(1e6, rel=0.2)
+    # The effective share that exact draws from one temperature keep on the next.
+    log_z = log_sum_exp(levels)
+    kept = np.exp(2 * log_z[1:] - log_z[:-1] - log_sum_exp(2 * levels[1:] - levels[:-1]))
     assert np.median(kept) > 0.5
-    runs = search.anneal(ladder, 16, 64, 8).log_weights[0]
-    assert Weights.from_log(runs).log_total - math.log(1024) == pytest.approx(
-        log_z[-1] - math.log(2**16), abs=0.4
-    )
+    runs = search.anneal(schedule, 16, 64, 8).log_weights.ravel()
+    assert log_sum_exp(runs) - math.log(1024) == pytest.approx(log_z[-1] - math.log(2**16), abs=0.4)
 
 
 @pytest.mark.parametrize(("dim", "index_dim"), [(3, 1), (4, 2)])
@@ -152,31 +148,30 @@ def test_densities_of_frames_integrate_to_one(dim, index_dim):
 
     # A chart covers the frames of one orientation, which are half of them.
     chart = Chart(np.broadcast_to(cloud[0], (count, dim, index_dim)))
-    cauchy = stats.multivariate_t(np.zeros(chart.freedom), df=0.5, seed=0)
+    cauchy = stats.multivariate_t(np.zeros(chart.angle_count), df=0.5, seed=0)
     angles = cauchy.rvs(count)
     if index_dim == 2:
-        cauchy = stats.multivariate_t(np.zeros(chart.tilts), df=1, seed=0)
+        cauchy = stats.multivariate_t(np.zeros(chart.tilt_count), df=1, seed=0)
         angles = np.column_stack([cauchy.rvs(count), rng.uniform(-np.pi, np.pi, count)])
-    log_density = cauchy.logpdf(angles[:, : chart.tilts]) - (index_dim - 1) * math.log(2 * math.pi)
+    log_density = cauchy.logpdf(angles[:, : chart.tilt_count]) - (index_dim - 1) * math.log(2 * math.pi)
     volumes = np.exp(chart.frames(angles)[1] - log_density - log_volume(dim, index_dim))
     assert volumes.mean() == pytest.approx(0.5, abs=4 * volumes.std() / count**0.5)
 
 
-@settings(max_examples=50, deadline=None, derandomize=True, database=None)
-@given(st.integers(0, 2**32), st.integers(0, 12))
-def test_pooling_in_pieces_gives_the_moments_of_the_mixture(seed, split):
-    rng, pooled = np.random.default_rng(seed), Pooled((2,), 1)
-    cells, log_weights = np.sort(np.append(rng.integers(2, size=11), 0)), rng.normal(-900, 5, 12)
-    means, variances = rng.normal(1e4, 1, (12, 1)), rng.random((12, 1))
-    for part in (slice(split), slice(split, None)):
-        pooled.add((cells[part],), log_weights[part], means[part], variances[part])
-    own = Weights.from_log(log_weights[cells == 0])
-    mean = own.normalised @ means[cells == 0]
-    assert pooled.log_mass[0] == pytest.approx(own.log_total)
-    assert pooled.variance[0] == pytest.approx(own.normalised @ (variances + (means - mean) ** 2)[cells == 0])
-
-
-@pytest.mark.parametrize("uniform", [0.0, np.nextafter(1, 0)])
-def test_resampling_stays_in_bounds_when_the_weights_fall_short_of_one(uniform):
-    weights = np.tile([0, 0.5, 0.5 - 1e-9, 0], (3, 1))
-    assert set(Weights(weights, None).resample(np.full(3, uniform), 8).ravel()) == {1, 2}
+@pytest.mark.parametrize("n", [6, 200])
+def test_the_moments_are_those_of_the_draws_that_the_solver_hands_over(n):
+    prior = mixture(index_dims=(1, 2), dim=3, noise=0.3, coarse_range=(1e3, 1e3 + 1))
+    own = solver.MultiIndexSolver(prior, 0.3)
+    x, y, x_query = prompts(prior.sample(2, n, 3))
+    answer = own.condition(Batch(x, y, x_query, np.arange(2), plan=own.plans(x, np.ones(2))[0]), 1)
+    for component in {each.component for each in answer.distribution(1)}:
+        parts = [each for each in answer.distribution(1) if each.component == component]
+        draws = Particles(np.concatenate([each.log_weights for each in parts]))
+        moments = [each.moments(np.arange(len(each.log_weights)), x_query[1]) for each in parts]
+        means, variances = map(np.concatenate, zip(*moments, strict=True))
+        runs = Particles(answer.log_evidence[1, component])
+        mean = runs.weights @ answer.mean[1, component]
+        variance = answer.variance[1, component] + runs.weights @ (answer.mean[1, component] - mean) ** 2
+        assert runs.log_mean == pytest.approx(draws.log_total)
+        assert mean == pytest.approx(draws.weights @ means, abs=1e-8)
+        assert variance == pytest.approx(draws.weights @ (variances + (means - mean) ** 2))

@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 import seaborn
 
-from ...priors.wavelet.features import project
 from ...figure_style import PALETTE, panels, shared_legend
+from ...priors.wavelet.features import project
 from ...streams import generator
 from ..cases import NO_SHIFT
 from ..lineup import Lineup

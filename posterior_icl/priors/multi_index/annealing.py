@@ -37,7 +37,7 @@ _LEAST_SAMPLE_ESS = 50  # under this, the sample's own effective size is too unc
 
 
 class FrameSearch:
-    """Samples the frames of some `Links` under their surrogates, for a batch that is on its device.
+    """Samples the frames of some `Links` under their surrogates, for a batch that is `on_device`.
 
     The particles have the state "frames" [B, p, d, M] and "log_evidence" [B, C, M], that of each component.
     """
@@ -223,6 +223,12 @@ def annealed_frames(
     # The true evidence of a pair will take the place of the surrogate's.
     log_factors = math.log(pairs.log_weights.shape[2] / count) - chosen.state["log_joint"]
     return chosen.updated(log_factors), Particles(xp.concat(log_masses, axis=1)).ess
+
+
+def on_device(batch: Batch) -> Batch:
+    """Return the batch with arrays of its backend, where they stay until the answer is ready."""
+    arrays = map(batch.backend.put, (batch.x, batch.y, batch.x_query, batch.keys))
+    return Batch(*arrays, backend=batch.backend, plan=batch.plan)  # type: ignore[misc]
 
 
 def padded(frames: Array) -> Array:

@@ -15,7 +15,7 @@ from ...kernels.numba_backend import derive, example_order
 from ..wavelet.features import project
 from ..wavelet.regression import series_regressions
 from ..wavelet.truncation import Truncation
-from .annealing import FrameSearch, padded
+from .annealing import FrameSearch, on_device, padded
 from .chart import Chart, with_swapped_columns
 from .frames import MAX_INDEX_DIM, angle_count, log_volume
 from .modes import Modes, best_log_mass, find_modes, starting_frames, united
@@ -104,9 +104,7 @@ def _confirmed_modes(
         seen = min(pilot_length(groups, level), batch.y.shape[1])
         first = np.array(pending)[:, None], np.array([order[:seen] for order in orders])
         pilot = Batch(batch.x[first], batch.y[first], batch.x_query[pending, :0], keys, batch.backend)
-        for row, order, starts in zip(
-            pending, orders, _starts(groups, pilot.on_device(), level), strict=True
-        ):
+        for row, order, starts in zip(pending, orders, _starts(groups, on_device(pilot), level), strict=True):
             x, y = batch.x[row, order], batch.y[row, order]
             searches[row].append(find_modes(prior, starts, x, y, seen, _NEWTON_STEPS * 2**level))
         pending = [row for row in pending if not _agree(searches[row], prior.weights)]
@@ -123,7 +121,7 @@ def _agree(searches: list[dict[int, Modes]], weights: Sequence[float]) -> bool:
 def _starts(groups: Sequence[Links], batch: Batch, level: int) -> list[tuple[np.ndarray, ...]]:
     """Return starting frames for each prompt and component, from annealing on a few examples."""
     backend = batch.backend
-    by_component = {}
+    by_component: dict[int, list[np.ndarray]] = {}
     for links in groups:
         search = FrameSearch(links, batch, backend.derive(batch.keys, links.positions[0]))
         schedule = cooling_schedule(links, batch.y.shape[1], _PILOT_SIGNAL)
@@ -143,10 +141,10 @@ def _shares(prior: Any, modes: dict[int, Modes], prompt: Batch) -> np.ndarray:
 
     It is under the true prior, which may rule out what the Gaussian model of the search allows.
     """
-    on_device = prompt.on_device()
+    placed = on_device(prompt)
     log_masses = []
     for index, each in modes.items():
-        log_evidence = [_log_evidence(prompt.plan[index], frame, on_device) for frame in each.frames]
+        log_evidence = [_log_evidence(prompt.plan[index], frame, placed) for frame in each.frames]
         log_masses.append(math.log(prior.weights[index]) + np.array(log_evidence) + each.log_share)
     return Particles(np.concatenate(log_masses)).weights
 

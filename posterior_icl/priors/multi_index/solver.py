@@ -16,7 +16,7 @@ from ...kernels import Array, Backend
 from ..wavelet.features import project
 from ..wavelet.regression import SeriesRegression, series_regressions, values_per_regression
 from ..wavelet.truncation import Truncation, Truncator
-from .annealing import annealed_frames
+from .annealing import annealed_frames, on_device
 from .laplace import laplace_frames, pilot_length
 from .surrogate import Links
 
@@ -91,9 +91,9 @@ class MultiIndexSolver(Solver):
     def condition(self, batch: Batch, refinement: int) -> Conditioned:
         backend = batch.backend
         xp = backend.xp
-        on_device = batch.on_device()
-        pairs, most_ess = self._sample_pairs(batch, on_device, refinement)
-        regressions = _FrameRegressions(on_device, pairs, refinement)
+        placed = on_device(batch)
+        pairs, most_ess = self._sample_pairs(batch, placed, refinement)
+        regressions = _FrameRegressions(placed, pairs, refinement)
         log_evidence, squared_residual, means, variances = regressions.solve()
 
         # From here on, the axes are prompt, replicate, component and frame.
@@ -129,15 +129,15 @@ class MultiIndexSolver(Solver):
             regressions.mixtures,
         )
 
-    def _sample_pairs(self, batch: Batch, on_device: Batch, refinement: int) -> tuple[Particles, Array]:
+    def _sample_pairs(self, batch: Batch, placed: Batch, refinement: int) -> tuple[Particles, Array]:
         """Return the pairs, and a cap [B] on each prompt's effective sample size."""
         backend = batch.backend
         count = self.draws(refinement) // REPLICATES
         n = batch.y.shape[1]
-        keys = backend.derive(on_device.keys, refinement)
+        keys = backend.derive(placed.keys, refinement)
         is_annealed = refinement > _LAST_LAPLACE_REFINEMENT and n <= _MAX_ANNEALED_N
         if is_annealed or n <= self._longest_short:
-            return annealed_frames(self._groups, replace(on_device, keys=keys), refinement, count)
+            return annealed_frames(self._groups, replace(placed, keys=keys), refinement, count)
 
         count = max(count, 2)
         on_host = replace(batch, keys=backend.get(keys))
@@ -147,7 +147,7 @@ class MultiIndexSolver(Solver):
         most_ess = backend.full((len(keys),), math.inf)
         if len(rows := np.flatnonzero(~is_sharp)):
             annealed, most_ess[rows] = annealed_frames(
-                self._groups, on_host[rows].on_device(), refinement, count
+                self._groups, on_device(on_host[rows]), refinement, count
             )
             log_weights[rows] = annealed.log_weights
             for name, values in state.items():
