@@ -8,10 +8,9 @@ from concurrent.futures import CancelledError
 from itertools import islice
 from typing import Any
 
-from .dispatch import Finished, Loader
 from .parcel import pack
 from .shards import Shard
-from .work import Work
+from .work import Finished, Loader, Work
 
 try:
     from distributed import Client, KilledWorker

@@ -1,6 +1,6 @@
 """Running the shards of a job, here or on a Dask cluster, and saving each as it finishes."""
 
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Sequence
 from contextlib import closing
 from itertools import islice
 
@@ -9,10 +9,7 @@ import numpy as np
 from ..progress import progress_bar
 from .folder import ResultFolder
 from .shards import Cell, Shard
-from .work import Arrays, Saved, Work
-
-Finished = Generator[tuple[int, tuple[Arrays, Saved | None]], None, None]  # by position, in any order
-Loader = Callable[[Shard], Saved | None]
+from .work import Arrays, Loader, Work
 
 
 def run_cells(

@@ -1,7 +1,7 @@
 """What is done to each shard, and when its saved result may stand in for doing it again."""
 
 import platform
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Generator, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from importlib import metadata
@@ -15,6 +15,8 @@ from .shards import Cell, Shard
 
 Arrays = dict[str, np.ndarray]  # each with one row a prompt
 Saved = tuple[str, Arrays]  # a stamp of everything that the arrays depend on, and the arrays
+Loader = Callable[[Shard], Saved | None]
+Finished = Generator[tuple[int, tuple[Arrays, Saved | None]], None, None]  # by position, in any order
 
 _ANY_TOLERANCE = 0.1
 _LIBRARIES = ("numpy", "scipy", "numba", "torch", "pandas", "PyWavelets")
