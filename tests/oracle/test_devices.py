@@ -105,14 +105,20 @@ def test_every_tensor_is_on_the_device(case):
 )
 def test_calls_and_waits_do_not_grow_with_the_prompts(case, monkeypatch):
     monkeypatch.setattr(torch_backend, "_budget", lambda device: 2**28)  # as on a large GPU
-    (prior, n), counts = CASES[case], []
-    prompt, oracle = prompts(prior.sample(1, n, 3)), PosteriorMean(prior, tolerance=0.3, backend="torch")
-    for copies in (1, 24):
-        calls = strictly(lambda copies=copies: oracle(*(np.repeat(each, copies, axis=0) for each in prompt)))[
-            1
-        ]
-        counts.append((calls.total(), sum(calls[name] for name in WAITS)))
-    assert counts[0] == counts[1]
+    (prior, n), count = CASES[case], 16
+    tasks, oracle = prior.sample(count, n, 3), PosteriorMean(prior, tolerance=0.3, backend="torch")
+
+    def cost(rows):
+        calls = strictly(lambda: oracle(*prompts(tasks, rows)))[1]
+        return np.array([calls.total(), sum(calls[name] for name in WAITS)])
+
+    alone = np.array([cost([row]) for row in range(count)])
+    distinct = cost(np.arange(count))
+    assert (cost([0] * count) == alone[0]).all()
+    # Prompts differ in their iterations and refinements, and a batch takes every step that any of them needs.
+    is_exact = prior.solver(0.3).is_exact if len(prior.components) == 1 else False
+    assert (distinct <= (1 if is_exact else 1.5) * alone.max(axis=0)).all()
+    assert (distinct <= alone.sum(axis=0) / 4).all()
 
 
 def test_a_missing_gpu_is_a_clear_error():
