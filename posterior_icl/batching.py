@@ -4,6 +4,7 @@ A *budget* is the number of float64 values that the arrays of one batch should h
 """
 
 from collections.abc import Callable, Sequence
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -28,17 +29,19 @@ def slices(count: int, largest: int) -> list[slice]:
 def tapering_slices(count: int, largest: int, workers: int, fewest: int) -> list[slice]:
     """Split like `slices`, into runs that are ever shorter so that the workers finish together.
 
-    They stay above `fewest` items, unless that would leave a worker with none.
+    Each round gives every worker an equal run, and takes half of what is left. The runs stay above `fewest`
+    items, unless that would leave a worker with none.
     """
     if workers == 1:
         return slices(count, largest)
-    shortest = max(1, min(fewest, largest, -(-count // workers)))
-    parts = []
+    parts: list[slice] = []
     start = 0
     while start < count:
-        size = max(shortest, min(largest, (count - start) // (workers + 1)))
-        stop = min(start + size, count)
-        parts.append(slice(start, stop))
+        share = -(-(count - start) // workers)
+        size = max(1, min(largest, share if share < 2 * max(fewest, 1) else share // 2))
+        stop = min(start + workers * size, count)
+        edges = sorted({start + (stop - start) * worker // workers for worker in range(workers + 1)})
+        parts += [slice(*ends) for ends in pairwise(edges)]
         start = stop
     return parts
 

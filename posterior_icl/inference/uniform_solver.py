@@ -42,7 +42,8 @@ class UniformSolver(Solver):
         return unit * math.ceil(_FIRST_DRAWS / self.tolerance**2 / unit) * _DRAWS_GROWTH**refinement
 
     def values_per_prompt(self, plan: Any, n: int, points: int, refinement: int) -> int:
-        return self.draws(refinement) * self.terms(plan)
+        # Half, since the draws are the only large array, and a larger batch hides more of Python's overhead.
+        return self.draws(refinement) * self.terms(plan) // 2
 
     def can_afford(self, plan: Any, n: int, refinement: int) -> bool:
         return refinement == 0 or self.draws(refinement) * self.terms(plan) <= _MAX_DRAWN_VALUES
@@ -151,4 +152,5 @@ def _moments(
 ) -> tuple[Array, Array]:
     """Return the moments of g from the runs' mean coefficients [b, K, R] and their covariance [b, K, K]."""
     features, offset, variance = regression.predictive(rows, points)
-    return (features @ means + offset).mT, ((features @ covariance) * features).sum(-1) + variance
+    within = regression.backend.xp.vecdot(features @ covariance, features)
+    return (features @ means + offset).mT, within + variance

@@ -41,11 +41,13 @@ class Distribution:
         self._log_peak = max(part.likelihood.log_peak for part in parts)
         # Each part that has weight, with its kept processes and their place among all.
         self._spans: list[tuple[Part, np.ndarray, slice]] = []
-        start = 0
-        for part, own in zip(parts, np.split(is_kept, np.cumsum(list(map(len, log_weights)))), strict=False):
-            if len(kept := np.flatnonzero(own)):
-                self._spans.append((part, kept, slice(start, start + len(kept))))
-                start += len(kept)
+        listed = kept_before = 0
+        for part, own in zip(parts, log_weights, strict=True):
+            (kept,) = is_kept[listed : listed + len(own)].nonzero()
+            if len(kept):
+                self._spans.append((part, kept, slice(kept_before, kept_before + len(kept))))
+            listed += len(own)
+            kept_before += len(kept)
 
     def _marginals(self) -> Iterator[tuple[slice, np.ndarray, np.ndarray]]:
         """Yield some queries at a time, with each process's mean and variance there: [P, S]."""
@@ -79,11 +81,11 @@ class Distribution:
             f = means[:, span]
             variance = variances[:, span]
             centres[:, span] = g = part.likelihood.mean(f)
-            if variance.any() and not np.array_equal(g, f):
+            if g is not f and variance.any() and not np.array_equal(g, f):
                 return None
             if noise and (variance := part.likelihood.marginal_variance(variance)) is None:  # type: ignore[assignment]
                 return None
-            deviations[:, span] = np.sqrt(variance)
+            np.sqrt(variance, out=deviations[:, span])
         return centres, deviations
 
     def _simulate(

@@ -99,10 +99,9 @@ class PriorMethod:
         count, n = y.shape
         # The most extreme responses rule out the most functions, so they come first.
         order = np.arange(count)[:, None], np.argsort(-np.abs(n * y - y.sum(axis=1, keepdims=True)))
+        examples = x[order], y[order]
         no_keys = np.empty(0, dtype=np.int64)
-        located = [
-            as_draws(each, no_keys).locate(backend, x[order], y[order], x_query) for each in components
-        ]
+        located = [as_draws(each, no_keys).locate(backend, *examples, x_query) for each in components]
         sums = np.zeros((REPLICATES, len(components), count, _MOMENTS + 2 * x_query.shape[1]))
         sums[..., _REFERENCE] = _NO_LIKELIHOOD
 

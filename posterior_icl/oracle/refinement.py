@@ -104,8 +104,9 @@ class AutoMethod:
     def _batch(self, backend: Backend, prompts: Prompts, job: _Job) -> Batch:
         x = prompts.x[job.rows]
         y = prompts.y[job.rows]
-        probes = np.broadcast_to(self._probes, (len(x), *self._probes.shape))
-        points = np.concatenate([probes, prompts.x_query[job.rows, job.queries]], axis=1)
+        points = prompts.x_query[job.rows, job.queries]
+        if len(self._probes):
+            points = np.concatenate([np.repeat(self._probes[None], len(x), axis=0), points], axis=1)
         return Batch(x, y, points, prompt_keys(x, y, self._key), backend)
 
     def _judge(

@@ -97,7 +97,7 @@ class Solvers:
     def values_per_prompt(self, plans: tuple[Hashable, ...], n: int, refinement: int, points: int) -> int:
         pairs = zip(self._members, plans, strict=True)
         solving = max(it.solver.values_per_prompt(plan, n, points, refinement) for it, plan in pairs)
-        return max(solving, n * self._dim, 1) + points * (len(self.owners) * self._replicates + self._dim)
+        return max(solving, (n + points) * self._dim, points * len(self.owners) * self._replicates, 1)
 
     def condition(self, batch: Batch, plans: tuple[Hashable, ...], refinement: int) -> Solution:
         """Run each solver on the prompts for which its components could matter."""

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -86,7 +86,7 @@ class Prior(Described):
     @property
     def likelihood(self) -> Likelihood:
         """The distribution of y given f. By default it is Gaussian, with standard deviation `noise`."""
-        return GaussianNoise(positive("noise", getattr(self, "noise", None)))
+        return _gaussian_noise(getattr(self, "noise", None))
 
     # What a subclass may redefine.
 
@@ -195,3 +195,10 @@ class Prior(Described):
         cached = {name for name in vars(self) if isinstance(getattr(type(self), name, None), cached_property)}
         cached.discard("inputs_fingerprint")
         return {name: value for name, value in vars(self).items() if name not in cached}
+
+
+@lru_cache(maxsize=256, typed=True)
+def _gaussian_noise(noise: Any) -> GaussianNoise:
+    if noise is None:
+        raise ValueError("a prior needs either a `noise`, which is Gaussian, or a `likelihood`")
+    return GaussianNoise(positive("noise", noise))

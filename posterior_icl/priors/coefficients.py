@@ -67,4 +67,4 @@ class WeightSolver(Solver):
     def moments(batch: Batch, mean: Array, covariance: Array) -> tuple[Array, Array]:
         """Return the mean and variance of f at the queries, from those of w: [B, d] and [B, d, d]."""
         x = batch.backend.put(batch.x_query)
-        return (mean[:, None] @ x.mT)[:, 0], ((x @ covariance) * x).sum(-1)
+        return (mean[:, None] @ x.mT)[:, 0], batch.backend.xp.vecdot(x @ covariance, x)

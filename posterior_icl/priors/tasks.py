@@ -84,8 +84,9 @@ def draw_tasks(
 
     map_threads(respond, slices(count, _NOISE_STREAM_VALUES // (n + 1)))
     for index, likelihood in enumerate(likelihoods):
-        own = component == index
-        truth[own] = _checked("mean", likelihood.mean(truth[own]), (own.sum(), queries))
+        if not isinstance(likelihood, GaussianNoise):
+            own = component == index
+            truth[own] = _checked("mean", likelihood.mean(truth[own]), truth[own].shape)
     return Tasks(x, y, x_query, truth, component, y_query)
 
 
@@ -101,15 +102,16 @@ def _draw_responses(
     noise = rng.standard_normal(f.shape)
     noise *= deviations[component, None]
     np.add(f, noise, out=out)
-    for index in np.flatnonzero(deviations == 0):
-        own = component == index
-        out[own] = _checked("sample", likelihoods[index].sample(rng, f[own]), f[own].shape)
+    for index, likelihood in enumerate(likelihoods):
+        if not isinstance(likelihood, GaussianNoise):
+            own = component == index
+            out[own] = _checked("sample", likelihood.sample(rng, f[own]), f[own].shape)
 
 
 def _checked(method: str, values: Any, shape: tuple[int, ...]) -> np.ndarray:
     values = as_finite(f"likelihood.{method}", values)
     if values.shape != shape:
-        raise ValueError(f"likelihood.{method} gave shape {list(values.shape)} for f {list(map(int, shape))}")
+        raise ValueError(f"likelihood.{method} gave shape {list(values.shape)} for f {list(shape)}")
     return values
 
 

@@ -11,16 +11,16 @@ from ..lanes import WIDTH, load_first, store_first
 
 def derive(keys: np.ndarray, positions: int | np.ndarray) -> np.ndarray:
     """Return a further key for each of the keys [B] and positions [B]. Either may be a single one."""
-    keys, positions = np.broadcast_arrays(keys, positions)
-    out = keys.copy()
-    _derive(out, positions.astype(np.int64))
+    offsets = np.array(positions, dtype=np.int64, ndmin=1)
+    out = np.empty(len(offsets) if len(keys) == 1 else len(keys), dtype=np.int64)
+    _derive(np.ascontiguousarray(keys), offsets, out)
     return out
 
 
 @kernel
-def _derive(keys: np.ndarray, positions: np.ndarray) -> None:
-    for row in range(len(keys)):
-        keys[row] = counter.derive(keys[row], positions[row])
+def _derive(keys: np.ndarray, positions: np.ndarray, out: np.ndarray) -> None:
+    for row in range(len(out)):
+        out[row] = counter.derive(keys[min(row, len(keys) - 1)], positions[min(row, len(positions) - 1)])
 
 
 def uniforms(keys: np.ndarray, count: int) -> np.ndarray:

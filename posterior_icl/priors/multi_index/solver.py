@@ -46,7 +46,7 @@ class MultiIndexSolver(Solver):
     is_exact = False
     solves_mixtures = True  # the components share the search for frames
     evidence_slack = 2.0  # each draw is a frame, with the coefficients all but integrated out
-    prompts_per_thread = 12  # fewer spend their time in Python
+    prompts_per_thread = 8  # fewer spend their time in Python
 
     def __init__(self, prior: Any, tolerance: float) -> None:
         super().__init__(prior, tolerance)

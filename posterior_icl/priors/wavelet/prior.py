@@ -1,6 +1,5 @@
 """What the two wavelet priors of Ma, Wang and Samworth (arXiv:2510.23254) have in common."""
 
-import copy
 import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
@@ -74,8 +73,8 @@ class WaveletPrior(Prior, ABC):
     def at_depth(self, depth: int) -> Self:
         """Return a copy that draws functions with this many levels, or raise `LimitError`."""
         self.series.size(depth)
-        truncated = copy.copy(self)
-        vars(truncated).update(_depth=depth, series=self.series)
+        truncated = object.__new__(type(self))  # ten times as fast as `copy`, and it keeps what is cached
+        vars(truncated).update(vars(self), _depth=depth)
         return truncated
 
     def draw(self, keys: np.ndarray) -> "SeriesDraws":
