@@ -15,7 +15,7 @@ MAX_PROMPT_VALUES = 2**24  # that the queries of a single prompt may add to a ba
 CALL_BUDGET = 2**17  # values asked of a user's function at once; it may need many times as much
 
 # Smaller batches than these would turn products of matrices into products of vectors.
-_FEWEST_POINTS = 64
+FEWEST_POINTS = 64
 _FEWEST_EXAMPLES = 512
 _POINTS_A_CALL = 256
 
@@ -38,7 +38,7 @@ def tapering_slices(count: int, largest: int, workers: int, fewest: int) -> list
     start = 0
     while start < count:
         share = -(-(count - start) // workers)
-        size = max(1, min(largest, share if share < 2 * max(fewest, 1) else share // 2))
+        size = max(1, min(largest, share if share <= 2 * max(fewest, 1) else share // 2))
         stop = min(start + workers * size, count)
         edges = sorted({start + (stop - start) * worker // workers for worker in range(workers + 1)})
         parts += [slice(*ends) for ends in pairwise(edges)]
@@ -54,7 +54,7 @@ def map_points(
     `values_each` is how many values the function holds for one point of one prompt.
     """
     prompts, count = points.shape[:2]
-    parts = slices(count, max(_FEWEST_POINTS, budget // max(prompts * values_each, 1)))
+    parts = slices(count, max(FEWEST_POINTS, budget // max(prompts * values_each, 1)))
     if len(parts) <= 1:
         return function(points)
     results = [function(points[:, part]) for part in parts]

@@ -1,6 +1,6 @@
 """The interface of a solver, and the algorithms that solvers share. Nothing here knows a family of priors."""
 
-from ..kernels.numba_backend import normals, uniforms
+from ..kernels.numba_backend import derive, normals, uniforms
 from .smc import Particles, Targets, smc
 from .solver import Batch, Conditioned, Diagnostics, GaussianMixture, Solver
 from .tempering import TemperingSolver
@@ -14,6 +14,7 @@ __all__ = [
     "Solver",
     "Targets",
     "TemperingSolver",
+    "derive",
     "normals",
     "smc",
     "uniforms",

@@ -9,7 +9,7 @@ class Failure(Enum):
     """A `ConvergenceError` carries one of these names, in lower case, as its `diagnostic`."""
 
     MC_ERROR = "the importance weights stay too uneven for the mean to meet the tolerance"
-    LOW_ESS = "the importance weights stay too uneven, which leaves too few effective draws"
+    LOW_ESS = "the importance weights stay too uneven to give enough effective draws"
     EVIDENCE_ERROR = "the importance weights stay too uneven for the evidence to meet the tolerance"
     REPLICATES_DISAGREE = "the importance weights stay too uneven between the replicates"
     MISSED_MODE = "no draw fits the examples, so a mode may have been missed"

@@ -14,6 +14,8 @@ REPLICATES = 16  # independent runs of a sampler; their spread gives its error t
 PROBES = 32  # fixed points, at the start of `x_query`, on which a sampler's error is judged
 NEGLIGIBLE_EVIDENCE = 25.0  # a component that trails by this much in log evidence need not be solved
 
+_USUAL_VALUES_PER_POINT = 256  # at most; a guess that is too high would solve one prompt many times over
+
 
 @dataclass(frozen=True)
 class Batch:
@@ -205,7 +207,8 @@ class Solver(ABC):
 
     def values_per_prompt(self, plan: Any, n: int, points: int, refinement: int) -> int:
         """Return about how many numbers `condition` holds for one prompt, which sets the size of a batch."""
-        return (n + self.prior.dim) * (n + self.prior.dim + points)
+        size = n + self.prior.dim
+        return size**2 + points * min(size, _USUAL_VALUES_PER_POINT)
 
     def draws(self, refinement: int) -> int:
         """Return how many draws a prompt takes, which the user's `draws` caps."""

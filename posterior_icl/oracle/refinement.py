@@ -190,7 +190,8 @@ class AutoMethod:
         blocks = math.ceil(max(values - values_at(len(self._probes)), 1) / MAX_PROMPT_VALUES)
         edges = [job.queries.start + queries * block // blocks for block in range(blocks + 1)]
 
-        largest = backend.budget // values
+        inputs = (prompts.y.shape[1] + queries) * prompts.x.shape[2]
+        largest = backend.budget // max(values, inputs)
         fewest = self._solvers.prompts_per_thread
         if fewest is None:
             fewest = largest // _FEWEST_OF_A_BATCH

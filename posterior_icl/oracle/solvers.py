@@ -75,7 +75,6 @@ class Solvers:
         # Exact solvers go first, since their evidence may spare a sampler its work.
         self._members = sorted(_members(prior, tolerance), key=lambda member: not member.solver.is_exact)
         solvers = [member.solver for member in self._members]
-        self._dim = prior.dim
         self.are_exact = all(solver.is_exact for solver in solvers)
         self._replicates = 1 if self.are_exact else REPLICATES
         self.prompts_per_thread = min(filter(None, (it.prompts_per_thread for it in solvers)), default=None)
@@ -97,7 +96,7 @@ class Solvers:
     def values_per_prompt(self, plans: tuple[Hashable, ...], n: int, refinement: int, points: int) -> int:
         pairs = zip(self._members, plans, strict=True)
         solving = max(it.solver.values_per_prompt(plan, n, points, refinement) for it, plan in pairs)
-        return max(solving, (n + points) * self._dim, points * len(self.owners) * self._replicates, 1)
+        return max(solving, points * len(self.owners) * self._replicates, 1)
 
     def condition(self, batch: Batch, plans: tuple[Hashable, ...], refinement: int) -> Solution:
         """Run each solver on the prompts for which its components could matter."""

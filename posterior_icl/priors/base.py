@@ -72,7 +72,8 @@ class Prior(Described):
     def draw(self, keys: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
         """Return one random function for each of the `keys` [M], as a map from x [M, P, dim] to f [M, P].
 
-        A function must depend on its key alone: take its randomness from `normals` or `uniforms`.
+        A function must depend on its key alone: take its randomness from `normals` or `uniforms`, and give
+        each call its own keys from `derive`.
         """
         raise ValueError(f"{type(self).__name__} defines no draw(keys), so its functions cannot be drawn")
 

@@ -1,11 +1,12 @@
 """What the priors that are linear in a few known features share."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from ..batching import slices
+from ..batching import map_points, slices
 from ..checks import positive, whole
 from ..errors import LimitError
 from ..inference import Batch, Solver
@@ -64,7 +65,11 @@ class WeightSolver(Solver):
         return batch.backend.put(square)
 
     @staticmethod
-    def moments(batch: Batch, mean: Array, covariance: Array) -> tuple[Array, Array]:
+    def moments(batch: Batch, mean: Array, covariance: Array) -> Sequence[Array]:
         """Return the mean and variance of f at the queries, from those of w: [B, d] and [B, d, d]."""
-        x = batch.backend.put(batch.x_query)
-        return (mean[:, None] @ x.mT)[:, 0], batch.backend.xp.vecdot(x @ covariance, x)
+        backend = batch.backend
+
+        def at_points(x: Array) -> tuple[Array, Array]:
+            return (mean[:, None] @ x.mT)[:, 0], backend.xp.vecdot(x @ covariance, x)
+
+        return map_points(at_points, backend.put(batch.x_query), mean.shape[1], backend.budget)

@@ -6,7 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from ..batching import map_points
+from ..batching import FEWEST_POINTS, map_points
 from ..checks import one_of, positive, whole
 from ..errors import LimitError
 from ..inference import Batch, Conditioned, GaussianMixture, Solver, normals
@@ -134,7 +134,7 @@ class GaussianProcessSolver(Solver):
         check_precision(n, self.prior.scale, self.prior.noise, MAX_PRECISION)
 
     def values_per_prompt(self, plan: Any, n: int, points: int, refinement: int) -> int:
-        return 2 * (n + self.prior.dim) * (n + min(points, n))
+        return 2 * (n + self.prior.dim) * (n + min(points, FEWEST_POINTS))
 
     def condition(self, batch: Batch, refinement: int) -> Conditioned:
         prior = self.prior

@@ -119,7 +119,7 @@ class RidgeSolver(WeightSolver):
     def values_per_prompt(self, plan: Any, n: int, points: int, refinement: int) -> int:
         dim = self.prior.dim
         blocks = math.comb(dim, self.prior.nonzeros) * self.prior.nonzeros**2
-        return _ARRAYS_A_SUPPORT * blocks + (dim + 1) * (min(n, QR_EXAMPLES) + dim + points)
+        return _ARRAYS_A_SUPPORT * blocks + (dim + 1) * (min(n, QR_EXAMPLES) + dim)
 
     def condition(self, batch: Batch, refinement: int) -> Conditioned:
         backend = batch.backend
@@ -139,9 +139,9 @@ class RidgeSolver(WeightSolver):
         between -= mean[..., None] * mean[:, None]
         identity = backend.xp.broadcast_to(backend.put(np.eye(self.prior.nonzeros)), precision_factors.shape)
         within = average(backend.solve(precision_factors, identity), cells, dim**2).reshape(count, dim, dim)
-        moments = self.moments(batch, mean, between + within)
+        g_mean, g_variance = self.moments(batch, mean, between + within)
         return Conditioned.exact(
-            by_support.log_total, *moments, partial(self._distribution, backend, factors, n)
+            by_support.log_total, g_mean, g_variance, partial(self._distribution, backend, factors, n)
         )
 
     def _fit(self, backend: Backend, factors: Array, n: int) -> tuple[Array, Array, Array]:

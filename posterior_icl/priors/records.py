@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from ..likelihoods import Likelihood
 from .barron import Barron
 from .base import Prior
 from .description import DEFINITION
@@ -21,6 +22,10 @@ _BUILT_IN: dict[str, Any] = {
     each.__name__: each
     for each in (Barron, Besov, GaussianProcess, LatentPrior, Linear, MultiIndex, SparseLinear, TaskPool)
 }
+
+
+class _RecordedLikelihood(Recorded, Likelihood):
+    sample = log_prob = mean = Recorded.__call__  # type: ignore[assignment]
 
 
 class RecordedPrior(Prior):
@@ -77,5 +82,6 @@ def from_description(description: dict[str, Any], probes: list[dict[str, Any]] |
         raise ValueError(f"unknown family of priors {family!r}")
     for name in ("inputs", "function", "likelihood", "tasks"):
         if isinstance(fields.get(name), str) and fields[name] not in NAMED_INPUTS:
-            fields[name] = Recorded(fields[name], own_probes.get(name))
+            kind = _RecordedLikelihood if name == "likelihood" else Recorded
+            fields[name] = kind(fields[name], own_probes.get(name))
     return _BUILT_IN[family](**fields)

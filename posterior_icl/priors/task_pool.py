@@ -92,7 +92,7 @@ class PoolSolver(WeightSolver):
 
     def values_per_prompt(self, plan: Any, n: int, points: int, refinement: int) -> int:
         jobs = 1 + len(self.prior.pool) // _TASKS_A_JOB
-        return (self.prior.dim + 1) * (min(n, QR_EXAMPLES) + points + self.prior.dim * jobs)
+        return (self.prior.dim + 1) * (min(n, QR_EXAMPLES) + self.prior.dim * jobs)
 
     def condition(self, batch: Batch, refinement: int) -> Conditioned:
         backend = batch.backend
@@ -118,7 +118,8 @@ class PoolSolver(WeightSolver):
             return [GaussianMixture(log_weights, lambda chosen, x: (self.prior.pool[chosen] @ x.T, 0.0))]
 
         log_evidence = by_job.log_total + xp.log(mass) + log_scale
-        return Conditioned.exact(log_evidence, *self.moments(batch, mean, covariance), distribution)
+        g_mean, g_variance = self.moments(batch, mean, covariance)
+        return Conditioned.exact(log_evidence, g_mean, g_variance, distribution)
 
     def _squared_residuals(self, factor: np.ndarray) -> np.ndarray:
         squares = np.empty(len(self.prior.pool))

@@ -194,3 +194,12 @@ def test_the_conditional_risk_is_the_risk_under_heavy_tails_too(tmp_path):
     oracles = risks[risks["predictor"] == "oracle"]
     # Not in every row: the estimated error of a heavy-tailed mean is itself erratic.
     assert (oracles["conditional_risk_se"] / oracles["se"]).mean() < 0.8
+
+
+@pytest.mark.slow
+def test_under_heavy_tails_it_has_less_noise_in_every_row_given_enough_prompts(tmp_path):
+    settings = Settings(
+        PRIOR, shifts=((0.0, 1.0),), lengths=(6,), tasks=100_000, queries=16, transformer=False
+    )
+    oracles = run(settings, tmp_path).risks.query("predictor == 'oracle'")
+    assert (oracles["conditional_risk_se"] < 0.8 * oracles["se"]).all()

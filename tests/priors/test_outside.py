@@ -33,10 +33,11 @@ from posterior_icl import (
     score,
 )
 from posterior_icl.bench.work import user_code
-from posterior_icl.inference import normals
+from posterior_icl.inference import Diagnostics, Particles, derive, normals
 from posterior_icl.likelihoods import GaussianNoise
 from posterior_icl.priors import from_description
 from posterior_icl.transformer import load_transformer
+from posterior_icl.transformer.constructions import ExactMapTransformer
 
 NAMES = ["steps", "counted_steps", "rates", "mixed", "mixed_counts"]
 for_each_prior = pytest.mark.parametrize("prior", [getattr(outside_uses, name) for name in NAMES], ids=NAMES)
@@ -151,6 +152,8 @@ def test_descriptions_and_pickles_keep_the_prior_and_files_hold_no_code(prior):
     assert read == pickle.loads(pickle.dumps(prior)) == prior and hash(read) == hash(prior)
     with pytest.raises(ValueError, match="build it again"):
         read.sample(20, 1)
+    with pytest.raises(ValueError, match="build it again"):
+        PosteriorMean(read)([0.5], [1.0], [0.5])
 
 
 def steps_with(**members):
@@ -260,6 +263,49 @@ def test_a_subclass_that_only_presets_its_parent_keeps_the_solver():
     np.testing.assert_array_equal(
         PosteriorMean(Narrow())(*prompt), PosteriorMean(Linear(2, scale=0.1))(*prompt)
     )
+
+
+def test_the_hand_built_transformer_refuses_what_its_proof_does_not_cover():
+    for prior in (Linear(1), steps_with(likelihood=Counts(), bound=3.0)):
+        with pytest.raises(ValueError, match="bounded functions and Gaussian noise"):
+            ExactMapTransformer(prior.functions(4))
+
+
+class LikelihoodWeighting(Solver):
+    """A sampler from outside: each replicate weighs its own draws from the prior."""
+
+    is_exact = False
+
+    def draws(self, refinement):
+        return 64 * 4**refinement
+
+    def condition(self, batch, refinement):
+        z = normals(derive(batch.keys, refinement), self.draws(refinement)).reshape(len(batch.y), 1, 16, -1)
+        f = z[..., None] * batch.x[:, None, None, None, :, 0]
+        runs = Particles(self.prior.likelihood.log_likelihood(batch.y[:, None, None, None], f))
+        slope = np.vecdot(runs.weights, z)
+        spread = np.vecdot(Particles(runs.log_total).weights, np.vecdot(runs.weights, z**2) - slope**2)
+        at = batch.x_query[:, None, :, 0]
+        diagnostics = Diagnostics(Particles(runs.log_weights.reshape(len(z), 1, -1)).ess)
+        return Conditioned(
+            runs.log_mean, slope[..., None] * at[:, None], spread[..., None] * at**2, diagnostics
+        )
+
+
+class Sampled(Unsolved):
+    def solver(self, tolerance):
+        return LikelihoodWeighting(self, tolerance)
+
+
+def test_an_outside_sampler_is_refined_until_it_meets_the_tolerance():
+    prompt = prompts(Sampled().sample(200, 4, 2))
+    known = PosteriorMean(Linear(1, noise=0.5)).posterior(*prompt)
+    found = PosteriorMean(Sampled(), tolerance=0.05).posterior(*prompt)
+    assert (found.mc_error <= 0.05 * found.std).all() and (found.ess >= 400).all()
+    assert 0.7 < rms((found.mean - known.mean) / found.mc_error) < 1.5
+    with pytest.raises(ConvergenceError, match="draws=64") as caught:
+        PosteriorMean(Sampled(), tolerance=0.05, draws=64)(*prompt)
+    assert pickle.loads(pickle.dumps(caught.value)).diagnostic in ("mc_error", "low_ess", "evidence_error")
 
 
 def answering(answer, is_exact=True):

@@ -10,7 +10,23 @@ from ..lanes import WIDTH, load_first, store_first
 
 
 def derive(keys: np.ndarray, positions: int | np.ndarray) -> np.ndarray:
-    """Return a further key for each of the keys [B] and positions [B]. Either may be a single one."""
+    """Return further keys, whose random numbers are independent of those of `keys`.
+
+    Args:
+        keys: An array [B] or [1] of int64.
+        positions: A whole number, or an array [B] of them. Each gives other keys.
+
+    Returns:
+        An array [B] of int64.
+
+    Example:
+        >>> import numpy as np
+        >>> from posterior_icl.inference import derive, normals
+        >>> keys = np.arange(10_000)
+        >>> slope, offset = normals(derive(keys, 1), 1), normals(derive(keys, 2), 1)
+        >>> bool(abs(np.mean(slope * offset)) < 0.04)
+        True
+    """
     offsets = np.array(positions, dtype=np.int64, ndmin=1)
     out = np.empty(len(offsets) if len(keys) == 1 else len(keys), dtype=np.int64)
     _derive(np.ascontiguousarray(keys), offsets, out)
@@ -56,8 +72,8 @@ def _uniforms(keys: np.ndarray, out: np.ndarray) -> None:
 def normals(keys: np.ndarray, count: int) -> np.ndarray:
     """Return standard normal numbers that depend on their key alone.
 
-    They are the normal quantiles of `uniforms`, so the two are not independent for one key. Draw all that
-    a task needs in one call, and split the columns.
+    They are the normal quantiles of that key's `uniforms`. For independent numbers, give each call its own
+    keys from `derive`.
 
     Args:
         keys: An array of int64.

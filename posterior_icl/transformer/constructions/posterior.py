@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from posterior_icl.likelihoods import GaussianNoise
 from posterior_icl.priors import Functions
 from posterior_icl.transformer.constructions.base import Construction, check_size
 from posterior_icl.transformer.definitions import Attention
@@ -21,6 +22,9 @@ class Lemma9Transformer(Construction):
         super().__init__(functions.prior)
         if not len(functions):
             raise ValueError("the construction needs at least one function")
+        is_gaussian = all(isinstance(each.likelihood, GaussianNoise) for each in self.prior.components)
+        if not is_gaussian or self.prior.bound == math.inf:
+            raise ValueError("the construction needs a prior with bounded functions and Gaussian noise")
         check_size(width, width)
         self.width = self.widest = width
         self.offset = self.prior.bound + 1  # the proof takes log g, so g has to be positive
@@ -73,7 +77,9 @@ class _Logarithms(nn.Module):
         super().__init__()
         self.functions = functions
         self.offset = offset
-        self.noises = np.array([each.noise for each in functions.prior.components])[functions.component]
+        self.noises = np.array([each.likelihood.noise_scale for each in functions.prior.components])[
+            functions.component
+        ]
 
     def forward(self, tokens: Tensor) -> Tensor:
         dim = self.functions.prior.dim
