@@ -24,19 +24,19 @@ class Prompts:
     tensor: Any  # one of the caller's tensors, or None
 
     def responses(self, y_query: np.ndarray) -> np.ndarray:
-        """[B, q], from one value for each query in the caller's layout."""
+        """Return [B, q], from one value for each query in the caller's layout."""
         shape = self.x_query.shape[0 if self.batched else 1 : 2]
         if y_query.shape not in (shape, (*shape, 1)):
             raise ValueError(f"expected y_query {list(shape)}, one for each query; got {list(y_query.shape)}")
         return y_query.reshape(self.x_query.shape[:2])
 
     def restore(self, result: np.ndarray) -> Any:
-        """A result with a leading batch axis, in the caller's container and on their device."""
+        """Return a result with a leading batch axis, in the caller's container and on their device."""
         return like(self.tensor, result if self.batched else result[0])
 
 
 def like(tensor: Any, result: np.ndarray) -> Any:
-    """`result` on the device of `tensor`, in its precision but no less than float32."""
+    """Return `result` on the device of `tensor`, in its precision but no less than float32."""
     if not is_torch_array(tensor):
         return result
     import torch
@@ -46,7 +46,7 @@ def like(tensor: Any, result: np.ndarray) -> Any:
 
 
 def as_numpy(values: Any) -> np.ndarray:
-    """Also from a tensor on any device, with gradients or in half precision."""
+    """Return a NumPy array, also from a tensor on any device, with gradients or in half precision."""
     if is_torch_array(values):
         values = values.detach().cpu()
         return (values.double() if values.is_floating_point() else values).numpy()
@@ -54,7 +54,7 @@ def as_numpy(values: Any) -> np.ndarray:
 
 
 def as_finite(name: str, values: Any) -> np.ndarray:
-    """A float64 array of real, finite numbers."""
+    """Return a float64 array of real, finite numbers."""
     try:
         array = np.ma.filled(values.astype(float), np.nan) if np.ma.isMA(values) else as_numpy(values)
         if array.dtype.kind not in "biufO":
@@ -105,19 +105,24 @@ def read_prompts(x: Any, y: Any, x_query: Any, dim: int) -> Prompts:
     tensor = next((values for values in (x_query, x, y) if is_torch_array(values)), None)
     if dim > 1:
         x, x_query = _match_columns(x, x_query, dim)
-    x, y, x_query = as_finite("x", x), as_finite("y", y), as_finite("x_query", x_query)
+    x = as_finite("x", x)
+    y = as_finite("y", y)
+    x_query = as_finite("x_query", x_query)
     shapes = f"x {list(x.shape)}, y {list(y.shape)} and x_query {list(x_query.shape)}"
     # When d = 1, x of shape [n, 1] is one prompt's column, not n prompts with one example each.
     batched = x.ndim == 3 or (x.ndim == 2 and dim == 1 and x.shape[1] != 1)
     if not batched:
-        x, y, x_query = x[None], y[None], x_query[None]
+        x = x[None]
+        y = y[None]
+        x_query = x_query[None]
     elif x.ndim == 3 and x_query.shape == (len(x), 1) and len(x) > 1:
         raise ValueError(
             f"with {shapes}, the queries may be one for each prompt or a set for all; give x_query [B, q, 1]"
         )
     elif x_query.ndim == 1 or (x.ndim == 3 and x_query.shape[1:] == (dim,)):
         x_query = np.repeat(x_query[None], len(x), axis=0)
-    x, x_query = _with_coordinates(x, dim), _with_coordinates(x_query, dim)
+    x = _with_coordinates(x, dim)
+    x_query = _with_coordinates(x_query, dim)
     if y.ndim == 3 and y.shape[2] == 1:
         y = y[..., 0]
     points_fit = all(points.ndim == 3 and points.shape[2] == dim for points in (x, x_query))

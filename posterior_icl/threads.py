@@ -91,7 +91,7 @@ def serial_blas() -> Iterator[None]:
 
 
 def thread_count() -> int:
-    """What `NUMBA_NUM_THREADS` or `numba.set_num_threads` asks for, within the process's CPU quota."""
+    """Return what `NUMBA_NUM_THREADS` or `numba.set_num_threads` asks for, within the process's CPU quota."""
     try:
         numba.threading_layer()
     except ValueError:  # asking numba would start its own pool
@@ -104,7 +104,7 @@ def thread_count() -> int:
 def map_threads(
     function: Callable[[Item], Result], items: Sequence[Item], small: bool = False
 ) -> list[Result]:
-    """`[function(item) for item in items]` on every core. Nested calls stay on their worker.
+    """Compute `[function(item) for item in items]` on every core. Nested calls stay on their worker.
 
     Work that is `small` in all, under a millisecond or so, is done before threads could start.
     """
@@ -142,7 +142,7 @@ def _map_on_workers(function: Callable[[Item], Result], items: Sequence[Item], w
 
 
 def extremes(values: np.ndarray) -> tuple[float, float]:
-    """The least and the greatest value, which are NaN if any is, and 0 if there is none."""
+    """Return the least and the greatest value, which are NaN if any is, and 0 if there is none."""
     flat = values.reshape(-1)
     if len(flat) <= _SCANNED_AT_ONCE:
         return (flat.min(), flat.max()) if len(flat) else (0.0, 0.0)

@@ -28,8 +28,10 @@ def posterior_table(tasks: int, seed: int, progress: bool = False) -> pd.DataFra
     """Theorem 2 on the default mixture at σ = 0.5 and n = 8: exact maps against M, and ReLU against width."""
     prior = Mixture([Besov(2, noise=0.5), Besov(4, noise=0.5)])
     drawn = prior.sample(tasks, 8, 4, seed)
-    prompts, functions = (drawn.x, drawn.y, drawn.x_query), prior.functions(max(_DRAWS), seed)
-    bayes, rows = PosteriorMean(prior, tolerance=0.02, seed=seed)(*prompts), []
+    prompts = drawn.x, drawn.y, drawn.x_query
+    functions = prior.functions(max(_DRAWS), seed)
+    bayes = PosteriorMean(prior, tolerance=0.02, seed=seed)(*prompts)
+    rows = []
     settings = [(draws, 0) for draws in _DRAWS] + [(_RELU_DRAWS, knots) for knots in _KNOTS]
     for draws, knots in with_progress(settings, progress):
         own = functions[:draws]
@@ -51,12 +53,13 @@ def posterior_table(tasks: int, seed: int, progress: bool = False) -> pd.DataFra
 
 
 def lasso_table(tasks: int, seed: int, progress: bool = False) -> pd.DataFrame:
-    """The default Barron prior, varying one of the examples N, the features n and the depth L at a time.
+    """Score the default Barron prior, varying the examples N, the features n and the depth L in turn.
 
     The risk is that of the plain iterates, which cost far less. The transformer runs on the first prompts
     of each row, and `max_error` is how far it is from them.
     """
-    prior, rows = Barron(), []
+    prior = Barron()
+    rows = []
     settings = [
         (name, _LASSO_USUAL | {name: value}) for name, values in _LASSO_SWEEPS.items() for value in values
     ]
@@ -64,7 +67,8 @@ def lasso_table(tasks: int, seed: int, progress: bool = False) -> pd.DataFrame:
         drawn = prior.sample(tasks, sizes["examples"], 32, seed)
         prompts = drawn.x, drawn.y, drawn.x_query
         lasso = RampLasso(prior, sizes["features"], sizes["steps"], seed=seed)
-        plain, depth = lasso(*prompts), sizes["steps"] + 2
+        plain = lasso(*prompts)
+        depth = sizes["steps"] + 2
         checked = LassoTransformer(lasso)(*(each[:_CHECKED_PROMPTS] for each in prompts))
         rows.append(
             {
@@ -82,7 +86,8 @@ def lasso_table(tasks: int, seed: int, progress: bool = False) -> pd.DataFrame:
 
 def _bound_shape(prior: Barron, examples: int, features: int, depth: int) -> float:
     """Theorem 1 without its constant, and with the dimension of F × ball for the log covering number."""
-    fourier, log_cover = prior.fourier_parameter, prior.function_size + prior.dim
+    fourier = prior.fourier_parameter
+    log_cover = prior.function_size + prior.dim
     estimation = math.sqrt(math.log(examples) / examples) + features / depth
     return estimation * fourier * (fourier + prior.noise) + fourier**2 * (log_cover / features) ** (2 / 3)
 

@@ -41,7 +41,8 @@ class Work:
             tasks = shard.sample()
             stamp = content_digest([self.provenance, *vars(tasks).values()]) if self.provenance else ""
             if saved and saved[0] == stamp:
-                arrays, fresh = saved[1], None
+                arrays = saved[1]
+                fresh = None
             else:
                 arrays = self.answer(shard.cell, tasks)
                 fresh = (stamp, arrays) if stamp else None

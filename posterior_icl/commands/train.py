@@ -115,7 +115,8 @@ def _take_recipe(base: Recipe, given: dict[str, Any]) -> Recipe:
     def take(settings: Any) -> dict[str, Any]:
         return {field.name: given.pop(field.name) for field in fields(settings) if field.name in given}
 
-    shape, changes = take(base.architecture), take(base)
+    shape = take(base.architecture)
+    changes = take(base)
     if shape.get("kind", "encoder") != "encoder":
         shape = {"frequencies": 0, **shape}
         changes = {"queries": 1, "fill": False, **changes}

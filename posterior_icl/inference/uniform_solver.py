@@ -58,7 +58,8 @@ class UniformSolver(Solver):
         if np.isnan(ceilings).any():
             raise Failure.SINGULAR.error()
 
-        shape, points = ceilings.shape, batch.x_query.shape[1]
+        shape = ceilings.shape
+        points = batch.x_query.shape[1]
         log_evidence = backend.full((*shape, REPLICATES), -math.inf)
         mean = backend.full((*shape, REPLICATES, points), 0.0)
         variance = backend.full((*shape, points), 0.0)

@@ -25,7 +25,7 @@ _BUILD_TAG = _build_tag()
 
 
 def kernel(function: Callable[..., Any]) -> Any:
-    """A compiled function that Python calls, cached on disk wherever that is possible."""
+    """Compile a function that Python calls, cached on disk wherever that is possible."""
     # numba names its cache files after the function. It notices an edit only in the function's own file,
     # not in those that it inlines, and two machines that write one index at once can swap their entries.
     function.__qualname__ += f"_{_BUILD_TAG}"
@@ -36,10 +36,10 @@ def kernel(function: Callable[..., Any]) -> Any:
 
 
 def inlined(function: Callable[..., Any]) -> Any:
-    """A piece of a kernel. It may not allocate, and so pays for no reference counting."""
+    """Compile a piece of a kernel. It may not allocate, and so pays for no reference counting."""
     return numba.njit(**_INLINED)(function)
 
 
 def intrinsic(function: Callable[..., Any]) -> Any:
-    """numba's `intrinsic`, untyped because callers leave out its first argument."""
+    """Apply numba's `intrinsic`, untyped because callers leave out its first argument."""
     return numba.extending.intrinsic(function)

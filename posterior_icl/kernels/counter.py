@@ -16,7 +16,7 @@ UNIT = 2.0**-52
 
 @register_jitable
 def derive(key: Any, position: Any) -> Any:
-    """64 well-mixed bits, which serve as a further key. The masks make signed shifts logical."""
+    """Return 64 well-mixed bits, which serve as a further key. The masks make signed shifts logical."""
     bits = key + (position + 0 * key) * _STRIDE  # a Python integer must wrap as the key does
     bits = (bits ^ ((bits >> 30) & (2**34 - 1))) * _FIRST
     bits = (bits ^ ((bits >> 27) & (2**37 - 1))) * _SECOND
@@ -25,5 +25,5 @@ def derive(key: Any, position: Any) -> Any:
 
 @register_jitable
 def grid_point(key: Any, position: Any) -> Any:
-    """An integer i such that (i + 0.5) * UNIT is uniform, strictly inside (0, 1)."""
+    """Return an integer i such that (i + 0.5) * UNIT is uniform, strictly inside (0, 1)."""
     return (derive(key, position) >> 12) & (2**52 - 1)

@@ -30,7 +30,7 @@ def at_least(values: Any, limit: Any) -> Any:
 
 
 def anywhere(mask: Any) -> bool:
-    """Whether a branch is needed. On tensors asking would cost more than taking it."""
+    """Tell whether a branch is needed. On tensors asking would cost more than taking it."""
     return True
 
 
@@ -103,7 +103,7 @@ def _on_lanes(function: Callable[..., Any]) -> Callable[..., Any]:
 
 @_on_lanes(exp)
 def _exp(values: Any) -> Any:
-    """For arguments up to 709; exactly 0 below -708."""
+    """Return eˣ for arguments up to 709. It is exactly 0 below -708."""
     biased = values * (1 / _LN2) + (_ROUNDER + 1023)
     remainder = values - (biased - (_ROUNDER + 1023)) * _LN2
     return where(values < -708.0, 0.0, _exp_near_zero(remainder) * shift_bits(biased, 52, 0))
@@ -111,7 +111,7 @@ def _exp(values: Any) -> Any:
 
 @_on_lanes(log)
 def _log(values: Any) -> Any:
-    """For positive, finite arguments."""
+    """Return the logarithm of positive, finite arguments."""
     exponent = merge_bits(shift_bits(values, 0, 52), _ROUNDER) - (_ROUNDER + 1023)
     mantissa = merge_bits(shift_bits(values, 12, 12), 1.0)
     high = mantissa > 2**0.5
@@ -130,7 +130,7 @@ def _normal_cdf(values: Any) -> Any:
 
 @_on_lanes(normal_quantile)
 def _normal_quantile(values: Any) -> Any:
-    """For arguments at least 1e-42 from 0 and 1."""
+    """Return the normal quantile of arguments at least 1e-42 from 0 and 1."""
     upper = values > _MIDDLE
     quantile = _tail_quantile(sqrt(sqrt(-2.0 * log(where(upper, 1.0 - values, values)))))
     return where(upper, -quantile, quantile)

@@ -92,7 +92,7 @@ def _primitive(build: Callable[..., Any], signature: Any) -> tuple[Any, Any]:
 
 @intrinsic
 def spread(typing: Any, value: Any) -> Any:
-    """The same number in every lane."""
+    """Put the same number in every lane."""
     return _primitive(lambda builder, lanes: lanes, Lanes(Lanes))
 
 
@@ -131,7 +131,7 @@ def merge_bits(typing: Any, left: Any, right: Any) -> Any:
 
 
 def polynomial(coefficients: Any, low: float, high: float) -> Any:
-    """The polynomial, lowest power first, of the argument mapped from [low, high] onto [-1, 1]."""
+    """Evaluate the polynomial, lowest power first, at the argument mapped from [low, high] onto [-1, 1]."""
 
     def build(builder: Any, lanes: Any) -> Any:
         def fused(left: Any, right: Any, constant: float) -> Any:

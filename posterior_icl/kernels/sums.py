@@ -9,7 +9,7 @@ NEGLIGIBLE = 40.0  # log-likelihoods this far below the best have weights under 
 
 
 def weighted_sums(log_likelihoods: Any, values: Iterable[Any], best: Any) -> Any:
-    """As `weigh` returns them, from log-likelihoods [B, M] and values [B, some queries, M] in turn."""
+    """Return the sums of `weigh`, from log-likelihoods [B, M] and values [B, some queries, M] in turn."""
     xp = array_namespace(log_likelihoods)
     reference = xp.maximum(xp.max(log_likelihoods, axis=1), best)[:, None]
     weights = xp.exp(log_likelihoods - reference)[..., None]

@@ -20,10 +20,11 @@ _LEAST_SITE = 1e-3  # of the starting precision; keeps the matrix positive defin
 
 @register_jitable(forceinline=True)
 def draw_truncated(precision: Any, slope: Any, low: Any, high: Any, uniform: Any) -> tuple[Any, Any]:
-    """The draw, increasing in `uniform`, and its log weight. The mean weight is the integral."""
+    """Return the draw, increasing in `uniform`, and its log weight. The mean weight is the integral."""
     # Mirror so that the mass leans towards `high`, where the normal CDF keeps its relative accuracy.
     mirrored = slope < precision * (0.5 * (low + high))
-    slope, uniform = where(mirrored, -slope, slope), where(mirrored, 1.0 - uniform, uniform)
+    slope = where(mirrored, -slope, slope)
+    uniform = where(mirrored, 1.0 - uniform, uniform)
     low, high = where(mirrored, -high, low), where(mirrored, -low, high)
     width = high - low
     flat = precision * width * width < _FLAT
@@ -32,7 +33,8 @@ def draw_truncated(precision: Any, slope: Any, low: Any, high: Any, uniform: Any
     centre = slope * deviation
     exponential = flat | (high * root - centre < _FAR_TAIL)
 
-    draw, log_weight = low, low
+    draw = low
+    log_weight = low
     if anywhere(~exponential):
         below = normal_cdf(low * root - centre)
         mass = normal_cdf(high * root - centre) - below
@@ -52,18 +54,22 @@ def draw_truncated(precision: Any, slope: Any, low: Any, high: Any, uniform: Any
 
 @register_jitable(forceinline=True)
 def window(mean: Any, variance: Any, slope: Any, site: Any, low: Any, high: Any) -> tuple[Any, ...]:
-    """Where a coefficient has its mass, once its site is swapped for the uniform factor on [low, high].
+    """Find where a coefficient has its mass, once its site is swapped for the uniform factor.
 
     Returns the precision without the site; the window's middle, as an offset from the mean, and its half
     width; and the log density's linear and quadratic terms on [-1, 1]. Quadrature there has none of the
     closed form's cancellation in flat or far-tail cases.
     """
-    cavity, low, high = at_least(1.0 / variance - site, 0.0), low - mean, high - mean
+    cavity = at_least(1.0 / variance - site, 0.0)
+    low = low - mean
+    high = high - mean
     peak = at_most(at_least(slope / (cavity + 1e-100), low), high)
     slope = slope - cavity * peak
     reach = 2 * _WINDOW / (abs(slope) + sqrt(slope * slope + 2 * _WINDOW * cavity) + 1e-100)
-    left, right = at_least(low - peak, -reach), at_most(high - peak, reach)
-    centre, half = 0.5 * (left + right), 0.5 * (right - left)
+    left = at_least(low - peak, -reach)
+    right = at_most(high - peak, reach)
+    centre = 0.5 * (left + right)
+    half = 0.5 * (right - left)
     return cavity, peak + centre, half, (slope - cavity * centre) * half, -0.5 * cavity * half * half
 
 
@@ -79,8 +85,9 @@ def matched_site(
     first: Any,
     second: Any,
 ) -> tuple[Any, Any, Any]:
-    """From the first two moments on the window: the mismatch, and the site's new precision and shift."""
-    shift, spread = middle + half * first, half * half * (second - first * first)
+    """Return the mismatch, and the site's new precision and shift, from two moments on the window."""
+    shift = middle + half * first
+    spread = half * half * (second - first * first)
     log_ratio = log(spread / variance)
     precision = at_least(1.0 / spread - cavity, _LEAST_SITE * 12.0 / (width * width))
     mismatch = shift * shift / variance + 0.5 * log_ratio * log_ratio

@@ -73,24 +73,26 @@ class AutoMethod:
         by_prompt = np.empty((2, count))
         component_probs = np.empty((count, len(self._solvers.owners)))
 
+        def attempt(job: _Job) -> list[_Job]:
+            """Solve, keep the answers that pass, and return jobs for the other prompts."""
+            batch = self._batch(backend, prompts, job)
+            solution = self._solvers.condition(batch, job.plans, job.refinement)
+            replicates = Replicates(solution.log_mass, solution.ess)
+            moments = replicates.moments(solution.mean, solution.variance)
+            is_done, later = self._judge(prompts, job, solution, replicates, moments)
+            rows = job.rows[is_done]
+            pointwise[:, rows, job.queries] = moments[:, is_done, len(self._probes) :]
+            by_prompt[:, rows] = replicates.ess[is_done], replicates.log_evidence[is_done]
+            component_probs[rows] = replicates.component_probs[is_done]
+            if visit:
+                for position in np.flatnonzero(is_done).tolist():
+                    visit(job.rows[position], batch.keys[position], solution.parts(position))
+            return [part for each in later for part in self._split(backend, prompts, each)]
+
         def refine(first: _Job) -> None:
-            """This is the refinement loop: solve, keep what passes, and queue the rest again."""
             queue = [first]
             while queue:
-                job = queue.pop()
-                batch = self._batch(backend, prompts, job)
-                solution = self._solvers.condition(batch, job.plans, job.refinement)
-                replicates = Replicates(solution.log_mass, solution.ess)
-                moments = replicates.moments(solution.mean, solution.variance)
-                is_done, later = self._judge(prompts, job, solution, replicates, moments)
-                queue += [part for each in later for part in self._split(backend, prompts, each)]
-
-                rows = job.rows[is_done]
-                pointwise[:, rows, job.queries] = moments[:, is_done, len(self._probes) :]
-                by_prompt[:, rows] = replicates.ess[is_done], replicates.log_evidence[is_done]
-                component_probs[rows] = replicates.component_probs[is_done]
-                for position in np.flatnonzero(is_done).tolist() if visit else ():
-                    visit(job.rows[position], batch.keys[position], solution.parts(position))  # type: ignore[misc]
+                queue += attempt(queue.pop())
 
         everything = _Job(np.arange(count), slice(0, queries), np.ones(count))
         planned = self._planned(prompts, everything) if count else []

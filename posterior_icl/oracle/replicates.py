@@ -95,7 +95,9 @@ def _pool_runs(
     """
     prompts, components, runs, points = means.shape
     for prompt in range(prompts):
-        mean, spread, error = out[0, prompt], out[1, prompt], out[2, prompt]
+        mean = out[0, prompt]
+        spread = out[1, prompt]
+        error = out[2, prompt]
         for component in range(components):
             for run in range(runs):
                 weight = weights[prompt, component, run]

@@ -59,7 +59,8 @@ def draw_tasks(
     x = prior.draw_inputs(rng, count * n).reshape(count, n, prior.dim)
     x_query = prior.draw_inputs(rng, count * queries).reshape(count, queries, prior.dim)
     y = np.empty((count, n))
-    truth, y_query = np.empty((count, queries)), np.empty((count, queries))
+    truth = np.empty((count, queries))
+    y_query = np.empty((count, queries))
 
     def evaluate(job: tuple[Any, np.ndarray]) -> None:
         source, rows = job

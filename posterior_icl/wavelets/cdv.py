@@ -36,7 +36,8 @@ class CDVBasis(Basis):
         self.coarsest = self.first_detail = (2 * moments - 1).bit_length()
         with high_precision():
             low = polish(self.filters[0])
-            self.left, self.right = _edge(low), _edge(low[::-1])
+            self.left = _edge(low)
+            self.right = _edge(low[::-1])
 
     def size(self, level: int) -> int:
         return 2**level
@@ -86,14 +87,16 @@ def _edge(low: np.ndarray) -> Edge:
     spaced[:, ::2] = binomials
     refined = np.array([np.convolve(row, low) for row in spaced])
     # One level finer, the outer coefficients are again polynomials: Newton's series splits them.
-    outer, inner = refined[:, 4 * moments - 4 :: -1], refined[:, 4 * moments - 3 :]
+    outer = refined[:, 4 * moments - 4 :: -1]
+    inner = refined[:, 4 * moments - 3 :]
     on_edge = np.column_stack([np.diff(outer, degree)[:, 0] for degree in degrees])
 
     # The Gram matrix solves 2G = on_edge G on_edgeᵀ + inner innerᵀ. Each pass doubles the terms summed.
     gram = inner @ inner.T / 2
     power = on_edge / Decimal(2).sqrt()
     for _ in range(9):
-        gram, power = gram + power @ gram @ power.T, power @ power
+        gram = gram + power @ gram @ power.T
+        power = power @ power
     mixing = _gram_schmidt(decimals(np.eye(moments)), gram)
     scaling = np.hstack([solve(mixing.T, (mixing @ on_edge).T).T, mixing @ inner])
     both = np.array([scaling, _edge_wavelets(scaling)], dtype=float)

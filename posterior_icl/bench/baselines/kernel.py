@@ -55,10 +55,11 @@ class KernelSmoother(Baseline):
             fit = _smooth(sums, bandwidth) / weight
             # An example has weight 1 in its own bin: leaving it out scales its residual by this.
             inflation = weight / np.maximum(weight - 1, _PULL_TO_MEAN)
-            misfit = spread + counts * (means - fit) ** 2
-            score = (misfit * inflation**2).reshape(len(y), -1).sum(axis=1)
+            squares = spread + counts * (means - fit) ** 2
+            score = (squares * inflation**2).reshape(len(y), -1).sum(axis=1)
             better = score < best_score
-            best_fit[better], best_score[better] = fit[better], score[better]
+            best_fit[better] = fit[better]
+            best_score[better] = score[better]
         prompt = np.broadcast_to(np.arange(len(y))[:, None], x_query.shape[:2])
         position = np.moveaxis(x_query * bins - 0.5, -1, 0)
         return ndimage.map_coordinates(best_fit, [prompt, *position], order=1, mode="nearest")

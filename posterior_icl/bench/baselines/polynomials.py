@@ -95,6 +95,7 @@ def fit_polynomial(
 
 def clip_to_responses(prediction: np.ndarray, y: np.ndarray) -> np.ndarray:
     """Keep a polynomial near the range of y, where it would otherwise explode between examples."""
-    low, high = y.min(axis=1, keepdims=True), y.max(axis=1, keepdims=True)
+    low = y.min(axis=1, keepdims=True)
+    high = y.max(axis=1, keepdims=True)
     margin = (high - low) / 4
     return np.clip(prediction, low - margin, high + margin)

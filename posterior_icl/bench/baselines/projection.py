@@ -48,7 +48,8 @@ class ProjectionPursuit(Baseline):
     def _predict(self, x: np.ndarray, y: np.ndarray, x_query: np.ndarray) -> np.ndarray:
         count, n = y.shape
         centre = x.mean(axis=1, keepdims=True)
-        x, x_query = x - centre, x_query - centre
+        x = x - centre
+        x_query = x_query - centre
         start = _moment_directions(x, y)
         prediction = np.zeros(x_query.shape[:2])
         best_score = np.full(count, np.inf)
@@ -62,7 +63,8 @@ class ProjectionPursuit(Baseline):
             terms = min(candidate_terms(n, index_dim), _FINAL_TERMS)
             link = fit_polynomial(index, y, terms, spent=spent)
             better = link.score < best_score
-            prediction[better], best_score[better] = link(query_index)[better], link.score[better]
+            prediction[better] = link(query_index)[better]
+            best_score[better] = link.score[better]
         return clip_to_responses(prediction, y)
 
 

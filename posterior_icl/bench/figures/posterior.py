@@ -20,15 +20,17 @@ _TOLERANCE = 0.3  # the spread between prompts is far larger
 
 
 def draw_prompt(lineup: Lineup, n: int, stem: Path) -> None:
-    """One prompt of the first component along its true direction, which no predictor is told."""
-    component, seed = lineup.settings.prior.components[0], lineup.settings.seed
+    """Draw one prompt of the first component along its true direction, which no predictor is told."""
+    component = lineup.settings.prior.components[0]
+    seed = lineup.settings.seed
     rng = generator(seed, "tasks")
     function = component.draw_functions(rng, 1, [component.truncated(n, 1e-3)])
     direction = function.groups[0].directions[0]  # type: ignore[index]
     x = component.draw_inputs(rng, n)
     y = function(x)[0] + component.noise * rng.standard_normal(n)
     line = np.linspace(-1, 1, 200)[:, None] * direction.T
-    t, truth = project(line, direction)[:, 0], function(line)[0]
+    t = project(line, direction)[:, 0]
+    truth = function(line)[0]
     posterior = lineup.oracle.posterior(x, y, line)
     curves = {ORACLE: posterior.mean}
     curves |= {name: model(x, y, line) for name, model in lineup.transformer_at(n).items()}
@@ -47,7 +49,7 @@ def draw_prompt(lineup: Lineup, n: int, stem: Path) -> None:
 
 
 def draw_component_probs(lineup: Lineup, stem: Path) -> None:
-    """The posterior probability of each α as a prompt grows, averaged over prompts of each true β."""
+    """Draw the probability of each α as a prompt grows, averaged over prompts of each true β."""
     components = lineup.settings.prior.components
     oracle = copy.copy(lineup.oracle)
     oracle.tolerance = _TOLERANCE
@@ -61,7 +63,8 @@ def draw_component_probs(lineup: Lineup, stem: Path) -> None:
                     for n in _LENGTHS
                 ]
             )
-            means, errors = probs.mean(axis=1).T, probs.std(axis=1, ddof=1).T / _PROMPTS**0.5
+            means = probs.mean(axis=1).T
+            errors = probs.std(axis=1, ddof=1).T / _PROMPTS**0.5
             for component, colour, mean, error in zip(components, colours, means, errors, strict=True):
                 panel.plot(_LENGTHS, mean, "o-", color=colour, label=rf"$\alpha$ = {component.alpha:g}")
                 panel.fill_between(_LENGTHS, mean - error, mean + error, color=colour, alpha=0.2, linewidth=0)

@@ -14,7 +14,7 @@ _ENTRIES_A_CALL = 2**26  # of the cells' blocks: about a second, after which Pyt
 
 
 def translate_values(t: np.ndarray, table: np.ndarray, level: int) -> np.ndarray:
-    """Every translate of the level at each coordinate in t: [*t.shape, translates]."""
+    """Return every translate of the level at each coordinate in t: [*t.shape, translates]."""
     out = np.zeros((t.size, 2**level + table.shape[1] - 1))
     _translate_values(t.flatten(), table, 2**level, out)
     return out.reshape(*t.shape, out.shape[1])
@@ -31,8 +31,9 @@ def _translate_values(t: np.ndarray, table: np.ndarray, cells: int, out: np.ndar
 
 
 def series_values(coefficients: np.ndarray, t: np.ndarray, table: np.ndarray, level: int) -> np.ndarray:
-    """Combinations [M, translates^d] of the translates, each at its own points [M, P, d]: [M, P]."""
-    out, layout = np.empty(t.shape[:2]), layout_of(t.shape[2], table.shape[1])
+    """Return combinations [M, translates^d] of the translates, each at its points [M, P, d]: [M, P]."""
+    out = np.empty(t.shape[:2])
+    layout = layout_of(t.shape[2], table.shape[1])
     _series_values(layout, np.ascontiguousarray(coefficients), np.ascontiguousarray(t), table, 2**level, out)
     return out
 
@@ -47,15 +48,19 @@ def _series_values(
 
 
 def gram(t: np.ndarray, y: np.ndarray, table: np.ndarray, level: int, period: int) -> np.ndarray:
-    """[F y]ᵀ[F y], where F holds the translates at t [B, n, d], folded by `period`, and y is [B, n, m].
+    """Return [F y]ᵀ[F y] for y [B, n, m], where F holds the translates at t, folded by `period`.
 
     The result is [B, period^d + m, period^d + m]. The time is linear in n and does not grow with the
     level, because the examples of one cell share their few non-zero translates.
     """
-    (prompts, n, dim), targets = t.shape, y.shape[2]
-    t, y, local = np.ascontiguousarray(t), np.ascontiguousarray(y), table.shape[1] ** dim + targets
+    prompts, n, dim = t.shape
+    targets = y.shape[2]
+    t = np.ascontiguousarray(t)
+    y = np.ascontiguousarray(y)
+    local = table.shape[1] ** dim + targets
     out = np.zeros((prompts, period**dim + targets, period**dim + targets))
-    ends, examples = np.empty(2 ** (level * dim) + 1, dtype=np.int64), np.empty((n, dim + targets))
+    ends = np.empty(2 ** (level * dim) + 1, dtype=np.int64)
+    examples = np.empty((n, dim + targets))
     scratch = np.empty(_ROWS * local), np.empty((local, local)), np.arange(local) + (out.shape[1] - local)
     layout = layout_of(dim, table.shape[1])
     runs = slices(len(ends) - 1, _ENTRIES_A_CALL // local**2)
@@ -79,7 +84,7 @@ def _flat_cell(point: np.ndarray, dim: int, cells: int) -> int:
 def _sort_by_cell(
     layout: Layout, t: np.ndarray, y: np.ndarray, cells: int, ends: np.ndarray, examples: np.ndarray
 ) -> None:
-    """A counting sort. Afterwards `ends[cell]` is where the cell's run of `examples` stops."""
+    """Sort by counting. Afterwards `ends[cell]` is where the cell's run of `examples` stops."""
     for cell in range(len(ends)):
         ends[cell] = 0
     for example in range(len(t)):
@@ -110,7 +115,9 @@ def _add_cells(
     places: np.ndarray,
     out: np.ndarray,
 ) -> None:
-    dim, width, local = len(layout), len(layout[0]), len(block)
+    dim = len(layout)
+    width = len(layout[0])
+    local = len(block)
     for stop in ends:
         if stop == start:
             continue
@@ -131,7 +138,8 @@ def _add_cells(
 def _find_places(
     example: np.ndarray, dim: int, cells: int, width: int, period: int, places: np.ndarray
 ) -> None:
-    places[0], count = 0, 1
+    places[0] = 0
+    count = 1
     for axis in range(dim):
         cell = cell_of(example[axis], cells)
         for earlier in range(count - 1, -1, -1):
@@ -149,7 +157,7 @@ def _scatter(block: np.ndarray, places: np.ndarray, out: np.ndarray) -> None:
 
 
 def most_crowded(t: np.ndarray, level: int) -> np.ndarray:
-    """The largest number of a prompt's points [B, n, d] in one dyadic cell of the level: [B]."""
+    """Return the largest number of a prompt's points [B, n, d] in one dyadic cell of the level: [B]."""
     out = np.zeros(len(t), dtype=np.int64)
 
     def count(rows: slice) -> None:

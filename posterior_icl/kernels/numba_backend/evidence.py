@@ -18,7 +18,7 @@ def direction_evidence(
     priors: np.ndarray,
     precisions: np.ndarray,
 ) -> np.ndarray:
-    """Log evidence, up to a constant, for each prompt, component and frame of [B, p, d, N]: [B, C, N].
+    """Return the log evidence [B, C, N], up to a constant, of each component at frames [B, p, d, N].
 
     F holds the first m features of `table` [cells + 1] * p + [features], interpolated at (Uᵀx + 1)/2.
     With A = precision [F y]ᵀ[F y] + prior, for `priors` [C, m + 1, m + 1], the result is -½ log det of
@@ -36,18 +36,18 @@ def _look_up(table: np.ndarray, cells: int, index_dim: int, t: np.ndarray, featu
         cell = cell_of(t[0, lane], cells)
         inside = t[0, lane] * cells - cell
         if index_dim == 1:
-            low, high = table[np.uint64(cell)], table[np.uint64(cell + 1)]
+            low = table[np.uint64(cell)]
+            high = table[np.uint64(cell + 1)]
             for index in range(len(features) - 1):
                 features[index, lane] = low[index] + inside * (high[index] - low[index])
             continue
         across = cell_of(t[1, lane], cells)
-        along, corner = t[1, lane] * cells - across, cell * (cells + 1) + across
-        near, beside, far, opposite = (
-            table[corner],
-            table[corner + 1],
-            table[corner + cells + 1],
-            table[corner + cells + 2],
-        )
+        along = t[1, lane] * cells - across
+        corner = cell * (cells + 1) + across
+        near = table[corner]
+        beside = table[corner + 1]
+        far = table[corner + cells + 1]
+        opposite = table[corner + cells + 2]
         for index in range(len(features) - 1):
             below = near[index] + along * (beside[index] - near[index])
             above = far[index] + along * (opposite[index] - far[index])
@@ -60,13 +60,19 @@ def _add_products(features: np.ndarray, points: int, gram: np.ndarray) -> None:
     size = len(gram)
     for row in range(0, size, 2):
         for column in range(0, row + 1, 2):
-            upper, lower = (row * size + column) * WIDTH, ((row + 1) * size + column) * WIDTH
-            upper_left, upper_right = load(gram, upper), load(gram, upper + WIDTH)
-            lower_left, lower_right = load(gram, lower), load(gram, lower + WIDTH)
+            upper = (row * size + column) * WIDTH
+            lower = ((row + 1) * size + column) * WIDTH
+            upper_left = load(gram, upper)
+            upper_right = load(gram, upper + WIDTH)
+            lower_left = load(gram, lower)
+            lower_right = load(gram, lower + WIDTH)
             for point in range(points):
-                down, across = (point * size + row) * WIDTH, (point * size + column) * WIDTH
-                top, bottom = load(features, down), load(features, down + WIDTH)
-                left, right = load(features, across), load(features, across + WIDTH)
+                down = (point * size + row) * WIDTH
+                across = (point * size + column) * WIDTH
+                top = load(features, down)
+                bottom = load(features, down + WIDTH)
+                left = load(features, across)
+                right = load(features, across + WIDTH)
                 upper_left += top * left
                 upper_right += top * right
                 lower_left += bottom * left
@@ -87,8 +93,11 @@ def _eliminate(
     out: np.ndarray,
     at: int,
 ) -> None:
-    """An LDLᵀ factorisation by columns. `lower` holds L D, with 1 / D on its diagonal."""
-    size, product, log_det, pivot = len(gram), spread(1.0), spread(0.0), spread(0.0)
+    """Factorise as LDLᵀ, by columns. `lower` holds L D, with 1 / D on its diagonal."""
+    size = len(gram)
+    product = spread(1.0)
+    log_det = spread(0.0)
+    pivot = spread(0.0)
     for j in range(size):
         pivot = precision * load(gram, (j * size + j) * WIDTH) + prior[j, j]
         for k in range(j):
@@ -144,7 +153,8 @@ def _evidence(
                 points = min(len(features), n - start)
                 for point in range(points):
                     for index in range(index_dim):
-                        projection, origin = spread(1.0), (prompt * index_dim + index) * dim * count + first
+                        projection = spread(1.0)
+                        origin = (prompt * index_dim + index) * dim * count + first
                         for axis in range(dim):
                             projection += x[prompt, start + point, axis] * load(frames, origin + axis * count)
                         store(t, index * WIDTH, 0.5 * projection)

@@ -11,7 +11,7 @@ from . import lapack
 
 
 def cholesky(matrices: np.ndarray, diagonal: np.ndarray) -> np.ndarray:
-    """Upper R with RᵀR = matrix + diag(diagonal), for [B, K, K] and [B, K]. NaN where there is none."""
+    """Return upper R with RᵀR = matrix + diag(diagonal), or NaN, for [B, K, K] and [B, K]."""
     out = np.empty(matrices.shape)
     _cholesky(np.ascontiguousarray(matrices), np.ascontiguousarray(diagonal), out, np.zeros(1, np.int32))
     return out
@@ -31,7 +31,7 @@ def _cholesky(matrices: np.ndarray, diagonal: np.ndarray, out: np.ndarray, statu
 
 
 def solve(factors: np.ndarray, vectors: np.ndarray) -> np.ndarray:
-    """(RᵀR)⁻¹ v for each row v of [B, m, K]."""
+    """Return (RᵀR)⁻¹ v for each row v of [B, m, K]."""
     out = np.array(vectors, order="C")
     _solve(factors, out, np.zeros(1, np.int32))
     return out
@@ -44,7 +44,7 @@ def _solve(factors: np.ndarray, vectors: np.ndarray, status: np.ndarray) -> None
 
 
 def whiten(factors: np.ndarray, vectors: np.ndarray) -> np.ndarray:
-    """R⁻ᵀ v for each row v of [B, m, K]."""
+    """Return R⁻ᵀ v for each row v of [B, m, K]."""
     out = np.array(vectors, order="C")
     _whiten(factors, out)
     return out
@@ -87,15 +87,23 @@ def _match_sites(
     plane = problems * terms
     for problem in range(problems):
         for first in range(0, terms, WIDTH):
-            at, left = problem * terms + first, terms - first
-            mean, variance = load_first(state, at, left), load_first(state, plane + at, left)
-            slope, site = load_first(state, 2 * plane + at, left), load_first(state, 3 * plane + at, left)
-            low, high = load_first(ranges, first, left), load_first(ranges, terms + first, left)
+            at = problem * terms + first
+            left = terms - first
+            mean = load_first(state, at, left)
+            variance = load_first(state, plane + at, left)
+            slope = load_first(state, 2 * plane + at, left)
+            site = load_first(state, 3 * plane + at, left)
+            low = load_first(ranges, first, left)
+            high = load_first(ranges, terms + first, left)
             cavity, middle, half, linear, quadratic = window(mean, variance, slope, site, low, high)
-            mass, moment, square = spread(0.0), spread(0.0), spread(0.0)
+            mass = spread(0.0)
+            moment = spread(0.0)
+            square = spread(0.0)
             for index, node in enumerate(nodes):
                 density = weights[index] * exp(node * (linear + node * quadratic))
-                mass, moment, square = mass + density, moment + node * density, square + node * node * density
+                mass = mass + density
+                moment = moment + node * density
+                square = square + node * node * density
             found = matched_site(
                 mean, variance, slope, high - low, cavity, middle, half, moment / mass, square / mass
             )
@@ -120,7 +128,8 @@ def draw_block(
     [B, 4, K] holds each one's conditional precision, slope, low end and high end. N is a multiple of 16,
     and in each run of so many `particles` the second half mirrors the first.
     """
-    (problems, size, count), pairs = draws.shape, particles // 2
+    problems, size, count = draws.shape
+    pairs = particles // 2
     uniforms = np.empty(count)
     for problem in range(problems):
         for index in range(stop - 1, start - 1, -1):
@@ -130,8 +139,10 @@ def draw_block(
                     value = (grid_point(key, run * pairs + pair) + 0.5) * UNIT
                     uniforms[np.uint64(run * particles + pair)] = value
                     uniforms[np.uint64(run * particles + pairs + pair)] = 1 - value
-            precision, slope = spread(coordinates[problem, 0, index]), coordinates[problem, 1, index]
-            low, high = spread(coordinates[problem, 2, index]), spread(coordinates[problem, 3, index])
+            precision = spread(coordinates[problem, 0, index])
+            slope = coordinates[problem, 1, index]
+            low = spread(coordinates[problem, 2, index])
+            high = spread(coordinates[problem, 3, index])
             for first in range(0, count, WIDTH):
                 origin = problem * size * count + first
                 pull = load(draws, origin + index * count)

@@ -30,7 +30,7 @@ _potrf, _potrs = _routine("lapack", "dpotrf", 5), _routine("lapack", "dpotrs", 8
 
 @intrinsic
 def _at(typing: Any, value: Any) -> Any:
-    """The address of an array's data, or of a copy of a scalar."""
+    """Return the address of an array's data, or of a copy of a scalar."""
 
     def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
         if isinstance(value, types.Array):
@@ -45,8 +45,10 @@ def _at(typing: Any, value: Any) -> Any:
 @inlined
 def add_products(rows: np.ndarray, count: int, out: np.ndarray) -> None:
     """Add the outer products of the first `count` rows, flat in `rows`, to the upper triangle of `out`."""
-    size, one = _at(np.int32(len(out))), _at(1.0)
-    lower, plain = _at(np.uint8(_LOWER)), _at(np.uint8(_NO))
+    size = _at(np.int32(len(out)))
+    one = _at(1.0)
+    lower = _at(np.uint8(_LOWER))
+    plain = _at(np.uint8(_NO))
     _syrk(lower, plain, size, _at(np.int32(count)), one, _at(rows), size, one, _at(out), size)
 
 
@@ -96,13 +98,17 @@ def solve(factor: np.ndarray, vectors: np.ndarray, status: np.ndarray) -> None:
                     vectors[index, row] -= factor[row, below] * vectors[index, below]
                 vectors[index, row] /= factor[row, row]
         return
-    size, count = _at(np.int32(len(factor))), _at(np.int32(len(vectors)))
+    size = _at(np.int32(len(factor)))
+    count = _at(np.int32(len(vectors)))
     _potrs(_at(np.uint8(_LOWER)), size, count, _at(factor), size, _at(vectors), size, _at(status))
 
 
 @inlined
 def whiten(factor: np.ndarray, vectors: np.ndarray) -> None:
     """Replace each row v of `vectors` by R⁻ᵀ v."""
-    size, count, no = _at(np.int32(len(factor))), _at(np.int32(len(vectors))), _at(np.uint8(_NO))
-    left, lower = _at(np.uint8(_LEFT)), _at(np.uint8(_LOWER))
+    size = _at(np.int32(len(factor)))
+    count = _at(np.int32(len(vectors)))
+    no = _at(np.uint8(_NO))
+    left = _at(np.uint8(_LEFT))
+    lower = _at(np.uint8(_LOWER))
     _trsm(left, lower, no, no, size, count, _at(1.0), _at(factor), size, _at(vectors), size)

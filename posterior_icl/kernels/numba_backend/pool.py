@@ -15,9 +15,11 @@ def pool_moments(pool: np.ndarray, factors: np.ndarray) -> tuple[np.ndarray, np.
 
     Returns the references r [B], and the weighted sums of vvᵀ [B, d + 1, d + 1] in their upper triangles.
     """
-    prompts, dim = len(factors), pool.shape[1]
+    prompts = len(factors)
+    dim = pool.shape[1]
     tiles = max(1, _BLOCK_VALUES // (WIDTH * dim))
-    reference, sums = np.full(prompts, -np.inf), np.zeros((prompts, dim + 1, dim + 1))
+    reference = np.full(prompts, -np.inf)
+    sums = np.zeros((prompts, dim + 1, dim + 1))
     scratch = aligned_empty((tiles, dim + 1, WIDTH)), aligned_empty((tiles, WIDTH)), np.empty(tiles, np.int64)
     _pool_moments(pool, np.ascontiguousarray(factors), *scratch, reference, sums)
     return reference, sums
@@ -25,8 +27,9 @@ def pool_moments(pool: np.ndarray, factors: np.ndarray) -> tuple[np.ndarray, np.
 
 @inlined
 def _squares(block: np.ndarray, tile: int, factors: np.ndarray, prompt: int, hopeless: float) -> object:
-    """‖Rv‖² for one tile, or as much of it as shows that every lane is past `hopeless`."""
-    dim, squares = factors.shape[2] - 1, spread(0.0)
+    """Return ‖Rv‖² for one tile, or as much of it as shows that every lane is past `hopeless`."""
+    dim = factors.shape[2] - 1
+    squares = spread(0.0)
     origin = tile * (dim + 1) * WIDTH
     # From the short rows up, two at a time: they share their loads, and their sums do not wait on each other.
     for row in range(factors.shape[1] - 1, -1, -2):
@@ -50,7 +53,10 @@ def _products(
     block: np.ndarray, weights: np.ndarray, alive: np.ndarray, count: int, row: int, column: int
 ) -> tuple[float, float, float]:
     """Three neighbouring entries of Σ weight vvᵀ; any past the end repeat the last."""
-    size, first, second, third = block.shape[1], spread(0.0), spread(0.0), spread(0.0)
+    size = block.shape[1]
+    first = spread(0.0)
+    second = spread(0.0)
+    third = spread(0.0)
     for position in range(count):
         origin = alive[np.uint64(position)] * size * WIDTH
         weighted = load(weights, position * WIDTH) * load(block, origin + row * WIDTH)
@@ -70,7 +76,8 @@ def _pool_moments(
     reference: np.ndarray,
     sums: np.ndarray,
 ) -> None:
-    dim, ones = pool.shape[1], np.ones(WIDTH)
+    dim = pool.shape[1]
+    ones = np.ones(WIDTH)
     block[:, dim] = -1.0
     for start in range(0, len(pool), len(block) * WIDTH):
         size = min(len(block) * WIDTH, len(pool) - start)
@@ -79,20 +86,23 @@ def _pool_moments(
             for axis in range(dim):
                 block[task // WIDTH, axis, task % WIDTH] = pool[start + min(task, size - 1), axis]
         for prompt in range(len(factors)):
-            best, count = reference[prompt], 0
+            best = reference[prompt]
+            count = 0
             for tile in range(tiles):
                 hopeless = 2 * (NEGLIGIBLE - best)
                 squares = _squares(block, tile, factors, prompt, hopeless)
                 if anywhere(squares < hopeless):
                     real = load_first(ones, 0, size - tile * WIDTH) > 0.0
                     store(weights, count * WIDTH, where(real, -0.5 * squares, -np.inf))
-                    best, alive[count] = max(best, largest(-0.5 * squares)), tile
+                    best = max(best, largest(-0.5 * squares))
+                    alive[count] = tile
                     count += 1
             if not count:
                 continue
             for position in range(0, count * WIDTH, WIDTH):
                 store(weights, position, exp(load(weights, position) - best))
-            shrink, reference[prompt] = np.exp(reference[prompt] - best), best
+            shrink = np.exp(reference[prompt] - best)
+            reference[prompt] = best
             for row in range(dim + 1):
                 for column in range(row, dim + 1, 3):
                     found = _products(block, weights, alive, count, row, column)

@@ -24,12 +24,14 @@ _TOGETHER = 10  # examples; after them few prompts are left for a function
 def weigh_projected(
     functions: Any, x: np.ndarray, y: np.ndarray, x_query: np.ndarray, noise: float, best: np.ndarray
 ) -> np.ndarray:
-    """As `weigh`, for `functions` = (coefficients, directions [M, d, p], table, level)."""
+    """Do what `weigh` does, for `functions` = (coefficients, directions [M, d, p], table, level)."""
     coefficients, directions, table, level = functions
     sums = np.zeros((len(y), 3 + 2 * x_query.shape[1]))
     sums[:, 0] = best
-    layout, columns = layout_of(directions.shape[2], table.shape[1]), np.ascontiguousarray(directions.mT)
-    rate, steps = 0.5 / noise**2, max(_LEAST_STEPS, 4 * 2**level)
+    layout = layout_of(directions.shape[2], table.shape[1])
+    columns = np.ascontiguousarray(directions.mT)
+    rate = 0.5 / noise**2
+    steps = max(_LEAST_STEPS, 4 * 2**level)
     tabulates = directions.shape[2] == 1 and y.size >= steps
     middles = (np.arange(steps >> level) + 0.5) / (steps >> level) * (len(table) - 1)
     shapes = table[middles.astype(int)]
@@ -53,10 +55,13 @@ def weigh_projected(
 def _tabulate(
     layout: Layout, shapes: np.ndarray, coefficients: np.ndarray, lanes: np.ndarray, values: np.ndarray
 ) -> float:
-    """The function at the middles of equal steps; returns the largest change over a whole step."""
-    each_cell, cells, jump = len(shapes), len(values) // len(shapes), spread(0.0)
+    """Tabulate the function at the middles of equal steps. Return the largest change over a whole step."""
+    each_cell = len(shapes)
+    cells = len(values) // len(shapes)
+    jump = spread(0.0)
     for first in range(0, cells, WIDTH):
-        count, previous = min(cells - first, WIDTH), spread(0.0)
+        count = min(cells - first, WIDTH)
+        previous = spread(0.0)
         for step in range(each_cell):
             value = spread(0.0)
             for tap in range(len(layout[0])):
@@ -88,7 +93,9 @@ def _screen(
     hopeful: np.ndarray,
 ) -> None:
     """x is [n, d, B] and y [n, B], so that the first examples go through for all prompts together."""
-    (n, dim, prompts), half, last = x.shape, np.float32(len(values) / 2), np.uint32(len(values) - 1)
+    n, dim, prompts = x.shape
+    half = np.float32(len(values) / 2)
+    last = np.uint32(len(values) - 1)
     for row in range(len(coefficients)):
         # About twice what the table errs by at a point, which is at most half a step from a middle.
         stray = _tabulate(layout, shapes, coefficients[row], lanes, values)
@@ -97,7 +104,8 @@ def _screen(
         for point in range(min(n, _TOGETHER)):
             at.fill(half)
             for axis in range(dim):
-                weight, coordinates = half * directions[row, axis], x[point, axis]
+                weight = half * directions[row, axis]
+                coordinates = x[point, axis]
                 for prompt in range(prompts):
                     at[prompt] += weight * coordinates[prompt]
             for prompt in range(prompts):
@@ -113,7 +121,8 @@ def _screen(
             left += errors[prompt] <= (limits[prompt] + margin) ** 2
         # The prompts that are left go on in a list, which shrinks without a branch to mispredict.
         for point in range(_TOGETHER, n):
-            kept, margin = 0, np.float32(stray * math.sqrt(point + 1))
+            kept = 0
+            margin = np.float32(stray * math.sqrt(point + 1))
             for prompt in places[:left]:
                 place = half
                 for axis in range(dim):
@@ -130,7 +139,8 @@ def _screen(
 
 @inlined
 def _project(layout: Layout, columns: np.ndarray, x: np.ndarray) -> tuple[float, float]:
-    first, second = 1.0, 1.0
+    first = 1.0
+    second = 1.0
     for axis in range(len(x)):
         first += columns[0, axis] * x[axis]
         if len(layout) == 2:
@@ -157,7 +167,8 @@ def _weigh(
         for prompt in range(len(y)):
             if not hopeful[row, prompt]:
                 continue
-            error, hopeless = 0.0, (NEGLIGIBLE - sums[prompt, 0]) / rate
+            error = 0.0
+            hopeless = (NEGLIGIBLE - sums[prompt, 0]) / rate
             for point in range(y.shape[1]):
                 t = _project(layout, columns[row], x[prompt, point])
                 error += (series_value(layout, table, cells, coefficients, row, t) - y[prompt, point]) ** 2

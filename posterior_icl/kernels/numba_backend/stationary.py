@@ -8,7 +8,7 @@ from ..stationary import correlation
 
 
 def correlations(left: np.ndarray, right: np.ndarray, smoothness: float) -> np.ndarray:
-    """Between points [B, P, d] and [B, Q, d], in units of the lengthscale: [B, P, Q]."""
+    """Correlate points [B, P, d] and [B, Q, d], in units of the lengthscale: [B, P, Q]."""
     out = np.empty((*left.shape[:2], right.shape[1]))
     _correlations(np.ascontiguousarray(left), np.ascontiguousarray(right.mT), smoothness, out)
     return out
@@ -16,11 +16,13 @@ def correlations(left: np.ndarray, right: np.ndarray, smoothness: float) -> np.n
 
 @kernel
 def _correlations(left: np.ndarray, right: np.ndarray, smoothness: float, out: np.ndarray) -> None:
-    (batch, rows, dim), columns = left.shape, out.shape[2]
+    batch, rows, dim = left.shape
+    columns = out.shape[2]
     for index in range(batch):
         for row in range(rows):
             for first in range(0, columns, WIDTH):
-                squares, remaining = spread(0.0), columns - first
+                squares = spread(0.0)
+                remaining = columns - first
                 for axis in range(dim):
                     others = load_first(right, (index * dim + axis) * columns + first, remaining)
                     gap = others - left[index, row, axis]

@@ -11,19 +11,19 @@ Layout = tuple[tuple[int, ...], ...]
 
 
 def layout_of(dim: int, width: int) -> Layout:
-    """`dim` tuples of `width` items. A tuple's length is part of its type, so loops over taps unroll."""
+    """Return `dim` tuples of `width` items. A length is part of the type, so loops over taps unroll."""
     return ((0,) * width,) * dim
 
 
 @inlined
 def cell_of(t: float, cells: int) -> int:
-    """Which of `cells` equal parts of [0, 1] holds t; 1 belongs to the last."""
+    """Return which of `cells` equal parts of [0, 1] holds t; 1 belongs to the last."""
     return max(min(int(t * cells), cells - 1), 0)
 
 
 @inlined
 def taps(table: np.ndarray, width: int, offset: float, first: int) -> Any:
-    """The translates from `first` on, at `offset` in [0, 1] within their cell, interpolated linearly."""
+    """Interpolate the translates from `first` on, at `offset` in [0, 1] within their cell."""
     steps = len(table) - 1
     row = cell_of(offset, steps)
     below = load_first(table, row * width + first, width - first)
@@ -36,7 +36,8 @@ def tensor_taps(
     layout: Layout, table: np.ndarray, cells: int, point: np.ndarray, out: np.ndarray, at: int
 ) -> None:
     """Write the width^d products of the taps on each axis to `out`, from position `at`."""
-    width, count = len(layout[0]), 1
+    width = len(layout[0])
+    count = 1
     out[np.uint64(at)] = 1.0
     for axis in range(len(layout)):
         offset = point[axis] * cells - cell_of(point[axis], cells)
@@ -53,9 +54,11 @@ def tensor_taps(
 def series_value(
     layout: Layout, table: np.ndarray, cells: int, coefficients: np.ndarray, row: int, point: Any
 ) -> float:
-    """One row of `coefficients` [M, translates^d] as a function, at a point of d ≤ 3 coordinates."""
-    dim, width = len(layout), len(layout[0])
-    translates, corner = cells + width - 1, 0
+    """Evaluate one row of `coefficients` [M, translates^d] as a function, at a point of d ≤ 3 coordinates."""
+    dim = len(layout)
+    width = len(layout[0])
+    translates = cells + width - 1
+    corner = 0
     for axis in range(dim):
         corner = corner * translates + cell_of(point[axis], cells)
     corner += row * coefficients.shape[1]
@@ -75,6 +78,7 @@ def series_value(
 
 @inlined
 def _one_tap(table: np.ndarray, t: float, cells: int, tap: int) -> float:
-    steps, offset = len(table) - 1, t * cells - cell_of(t, cells)
+    steps = len(table) - 1
+    offset = t * cells - cell_of(t, cells)
     row = np.uint64(cell_of(offset, steps))
     return table[row, tap] + (offset * steps - row) * (table[row + np.uint64(1), tap] - table[row, tap])

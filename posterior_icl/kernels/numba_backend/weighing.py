@@ -19,20 +19,22 @@ _WORTH_SORTING = 1024  # examples, over all the prompts
 
 
 def locate(t: np.ndarray, table: np.ndarray, level: int) -> tuple[np.ndarray, np.ndarray]:
-    """For points [B, P, d], the first non-zero translate [B, P], and the values on each axis [B, P, d, W]."""
-    corners, values = np.empty(t.shape[:2], dtype=np.int64), np.empty((*t.shape, table.shape[1]))
+    """Return the first non-zero translate [B, P] at points [B, P, d], and the values [B, P, d, W]."""
+    corners = np.empty(t.shape[:2], dtype=np.int64)
+    values = np.empty((*t.shape, table.shape[1]))
     _locate(t.reshape(-1, t.shape[2]), table, 2**level, corners.reshape(-1), values)
     return corners, values
 
 
 def as_located(features: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Dense features [B, P, K] in the form of `locate`: one axis, with every function non-zero."""
+    """Put dense features [B, P, K] in the form of `locate`: one axis, with every function non-zero."""
     return np.zeros(features.shape[:2], dtype=np.int64), features[:, :, None]
 
 
 @kernel
 def _locate(t: np.ndarray, table: np.ndarray, cells: int, corners: np.ndarray, values: np.ndarray) -> None:
-    width, dim = table.shape[1], t.shape[1]
+    width = table.shape[1]
+    dim = t.shape[1]
     for point in range(len(t)):
         corners[point] = 0
         for axis in range(dim):
@@ -51,7 +53,7 @@ def weigh(
     noise: float,
     best: np.ndarray,
 ) -> np.ndarray:
-    """Sums over the functions [M, translates^d] for each prompt, given points from `locate`: [B, 3 + 2q].
+    """Return sums [B, 3 + 2q] over the functions [M, translates^d], given points from `locate`.
 
     They are a reference log-likelihood r and, with w = exp(log-likelihood - r): Σw, Σw², Σwg and Σwg².
     The log-likelihood is minus the squared error over 2σ². `best` [B] is one already known to be reached.
@@ -70,7 +72,7 @@ def weigh(
 
 
 def _tiles(coefficients: np.ndarray, examples: int) -> np.ndarray:
-    """[tiles, 16] row numbers, -1 for none: strips along one principal component, sorted by the next."""
+    """Return rows [tiles, 16], or -1: strips along one principal component, sorted by the next."""
     count, size = coefficients.shape
     tiles = -(-count // WIDTH)
     order = np.full(tiles * WIDTH, -1)
@@ -90,7 +92,8 @@ def _tiles(coefficients: np.ndarray, examples: int) -> np.ndarray:
 @inlined
 def _along_axis(tile: np.ndarray, row: int, values: np.ndarray, at: int, width: int) -> Any:
     # Two sums halve the chain of dependent additions.
-    even, odd = values[np.uint64(at)] * load(tile, row * WIDTH), spread(0.0)
+    even = values[np.uint64(at)] * load(tile, row * WIDTH)
+    odd = spread(0.0)
     for tap in range(1, width - 1, 2):
         odd += values[np.uint64(at + tap)] * load(tile, (row + tap) * WIDTH)
         even += values[np.uint64(at + tap + 1)] * load(tile, (row + tap + 1) * WIDTH)
@@ -101,11 +104,15 @@ def _along_axis(tile: np.ndarray, row: int, values: np.ndarray, at: int, width: 
 
 @inlined
 def _tile_values(layout: Layout, tile: np.ndarray, located: Any, point: int, translates: int) -> Any:
-    dim, width = len(layout), len(layout[0])
-    corner, values, at = located[0][np.uint64(point)], located[1], point * dim * width
+    dim = len(layout)
+    width = len(layout[0])
+    corner = located[0][np.uint64(point)]
+    values = located[1]
+    at = point * dim * width
     if dim == 1:
         return _along_axis(tile, corner, values, at, width)
-    value, last = spread(0.0), at + (dim - 1) * width
+    value = spread(0.0)
+    last = at + (dim - 1) * width
     for outer in range(width if dim == 3 else 1):
         factor = values[at + outer] if dim == 3 else 1.0
         for inner in range(width):
@@ -138,7 +145,9 @@ def _weigh(
     padding: np.ndarray,
     sums: np.ndarray,
 ) -> None:
-    n, count, inverse_rate = y.shape[1], (sums.shape[1] - 3) // 2, 1 / rate
+    n = y.shape[1]
+    count = (sums.shape[1] - 3) // 2
+    inverse_rate = 1 / rate
     for members in tiles:
         for lane in range(WIDTH):
             padding[lane] = np.inf if members[lane] < 0 else 0.0
@@ -146,7 +155,9 @@ def _weigh(
             for row in range(len(tile)):
                 tile[row, lane] = member[row]
         for prompt in range(len(y)):
-            errors, hopeless, alive = load(padding, 0), (NEGLIGIBLE - sums[prompt, 0]) * inverse_rate, True
+            errors = load(padding, 0)
+            hopeless = (NEGLIGIBLE - sums[prompt, 0]) * inverse_rate
+            alive = True
             for point in range(n):
                 residual = (
                     _tile_values(layout, tile, examples, prompt * n + point, translates) - y[prompt, point]

@@ -137,8 +137,10 @@ class TorchBackend:
         return correlation(distances.square_(), smoothness)
 
     def pool_moments(self, pool: Tensor, factors: Tensor) -> tuple[Tensor, Tensor]:
-        prompts, dim = len(factors), pool.shape[1]
-        reference, sums = pool.new_full((prompts,), -torch.inf), pool.new_zeros(prompts, (dim + 1) ** 2)
+        prompts = len(factors)
+        dim = pool.shape[1]
+        reference = pool.new_full((prompts,), -torch.inf)
+        sums = pool.new_zeros(prompts, (dim + 1) ** 2)
         for part in slices(len(pool), self.budget // ((prompts + dim) * (dim + 1))):
             tasks = pad(pool[part], (0, 1), value=-1.0)
             log_weights = (factors @ tasks.T).square_().sum(1).mul_(-0.5)
@@ -189,9 +191,12 @@ class TorchBackend:
     ) -> Tensor:
         """Each pair of a prompt and a draw is dropped once the examples so far show it to be hopeless."""
         coefficients, directions, table, level = functions
-        room, rate = self.budget // table.shape[1] ** directions.shape[2], 0.5 / noise**2
+        room = self.budget // table.shape[1] ** directions.shape[2]
+        rate = 0.5 / noise**2
         pairs = torch.arange(len(y) * len(directions), device=y.device)
-        prompt, draw, misfit = pairs // len(directions), pairs % len(directions), y.new_zeros(len(pairs))
+        prompt = pairs // len(directions)
+        draw = pairs % len(directions)
+        deficit = y.new_zeros(len(pairs))
 
         def values(points: Tensor) -> Tensor:
             t = ((points[prompt, :, :, None] * directions[draw, None]).sum(2) + 1) / 2
@@ -200,12 +205,14 @@ class TorchBackend:
         start = 0
         while start < y.shape[1] and len(prompt):
             part = slice(start, start := start + max(1, min(start, room // len(prompt))))
-            misfit += rate * (values(x[:, part]) - y[prompt, part]).square_().sum(1)
-            alive = (~(misfit > NEGLIGIBLE - best[prompt])).nonzero()[:, 0]
-            prompt, draw, misfit = prompt[alive], draw[alive], misfit[alive]
-        reference = best.scatter_reduce(0, prompt, -misfit, "amax")
-        alive = (~(misfit > NEGLIGIBLE - reference[prompt])).nonzero()[:, 0]
-        prompt, draw, weights = prompt[alive], draw[alive], (-misfit - reference[prompt])[alive, None].exp()
+            deficit += rate * (values(x[:, part]) - y[prompt, part]).square_().sum(1)
+            alive = (~(deficit > NEGLIGIBLE - best[prompt])).nonzero()[:, 0]
+            prompt = prompt[alive]
+            draw = draw[alive]
+            deficit = deficit[alive]
+        reference = best.scatter_reduce(0, prompt, -deficit, "amax")
+        alive = (~(deficit > NEGLIGIBLE - reference[prompt])).nonzero()[:, 0]
+        prompt, draw, weights = prompt[alive], draw[alive], (-deficit - reference[prompt])[alive, None].exp()
 
         def total(terms: Tensor) -> Tensor:
             return terms.new_zeros(len(y), terms.shape[1]).index_add_(0, prompt, weights * terms)
@@ -222,7 +229,9 @@ class TorchBackend:
     def direction_evidence(
         self, frames: Tensor, x: Tensor, y: Tensor, table: Tensor, priors: Tensor, precisions: Tensor
     ) -> Tensor:
-        (prompts, _, _, count), size, out = frames.shape, priors.shape[1], []
+        prompts, _, _, count = frames.shape
+        size = priors.shape[1]
+        out = []
         table = table[..., : size - 1].contiguous()
         for part in slices(count, self.budget // (prompts * size * max(y.shape[1], size * len(priors)))):
             features = self._fuse(chains.link_features)(frames[..., part].contiguous(), x, y, table)

@@ -8,7 +8,8 @@ from ..truncated import draw_truncated, matched_site, window
 
 
 def match_sites(state: Tensor, ranges: Tensor, nodes: Tensor, weights: Tensor) -> Tensor:
-    (mean, variance, slope, site), (low, high) = state.unbind(), ranges.unbind()
+    mean, variance, slope, site = state.unbind()
+    low, high = ranges.unbind()
     cavity, middle, half, linear, quadratic = window(mean, variance, slope, site, low, high)
     density = (nodes * (linear[..., None] + nodes * quadratic[..., None])).exp() * weights
     first, second = ((density * nodes**power).sum(-1) / density.sum(-1) for power in (1, 2))
@@ -36,11 +37,13 @@ def series_values(coefficients: Tensor, rows: Tensor, t: Tensor, table: Tensor, 
 
 
 def link_features(frames: Tensor, x: Tensor, y: Tensor, table: Tensor) -> Tensor:
-    """The table at each frame's projections, with y as a last feature: [B, N, n, features + 1]."""
-    cells, rows = len(table) - 1, table.flatten(0, -2)
+    """Return the table at each frame's projections, with y as a last feature: [B, N, n, features + 1]."""
+    cells = len(table) - 1
+    rows = table.flatten(0, -2)
     scaled = (x[:, None] @ frames + 1).mT * (cells / 2)  # [B, p, N, n]
     cell = scaled.long().clamp_(0, cells - 1)
-    inside, corner = (scaled - cell)[..., None], cell[:, 0]
+    inside = (scaled - cell)[..., None]
+    corner = cell[:, 0]
 
     def along_last_axis(corner: Tensor) -> Tensor:
         return torch.lerp(embedding(corner, rows), embedding(corner + 1, rows), inside[:, -1])
@@ -54,8 +57,9 @@ def link_features(frames: Tensor, x: Tensor, y: Tensor, table: Tensor) -> Tensor
 
 
 def taps(t: Tensor, table: Tensor, level: int) -> tuple[Tensor, Tensor]:
-    """The positions and values of the non-zero translates at each coordinate: both [*t.shape, W]."""
-    steps, scaled = len(table) - 1, t * 2**level
+    """Return the positions and values of the non-zero translates at each coordinate: both [*t.shape, W]."""
+    steps = len(table) - 1
+    scaled = t * 2**level
     cell = scaled.long().clamp_(0, 2**level - 1)
     offset = (scaled - cell) * steps
     row = offset.long().clamp_(0, steps - 1)
@@ -64,7 +68,7 @@ def taps(t: Tensor, table: Tensor, level: int) -> tuple[Tensor, Tensor]:
 
 
 def tensor_product(values: Tensor) -> Tensor:
-    """[..., d, S] to [..., S^d]."""
+    """Multiply out the axes of [..., d, S], to give [..., S^d]."""
     product = values[..., 0, :]
     for axis in range(1, values.shape[-2]):
         product = (product[..., :, None] * values[..., axis, None, :]).flatten(-2)

@@ -105,7 +105,8 @@ def _confirmed_modes(
         first = np.array(pending)[:, None], np.array([order[:seen] for order in orders])
         pilot = Batch(batch.x[first], batch.y[first], batch.x_query[pending, :0], keys, batch.backend)
         for row, order, starts in zip(pending, orders, _starts(groups, on_device(pilot), level), strict=True):
-            x, y = batch.x[row, order], batch.y[row, order]
+            x = batch.x[row, order]
+            y = batch.y[row, order]
             searches[row].append(find_modes(prior, starts, x, y, seen, _NEWTON_STEPS * 2**level))
         pending = [row for row in pending if not _agree(searches[row], prior.weights)]
         if not pending:

@@ -108,7 +108,8 @@ class _Ratio(nn.Module):
         share = tokens[:, -1, -1:] - 1  # 1 / (n + 1)
         log_weights = (denominators - top) / share
         # The numerators' columns hold these same sums, but log-likelihoods of 1e6 have rounded log g there.
-        above, below = (log_weights + log_values).logsumexp(1), log_weights.logsumexp(1)
+        above = (log_weights + log_values).logsumexp(1)
+        below = log_weights.logsumexp(1)
         tokens = tokens.clone()
         tokens[:, -1, self.dim] = (above - below).exp() - self.offset
         return tokens
