@@ -2,11 +2,15 @@
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 __all__ = ["Likelihood"]
+
+_TRIAL_DRAWS = 1024
+_CHANCE_REPEATS = 4  # more than continuous responses have, even in float32
 
 
 class Likelihood(ABC):
@@ -65,6 +69,23 @@ class Likelihood(ABC):
         """The typical size of y - g, or infinity if there is none. It serves to spot absurd responses."""
         return math.inf
 
+    @property
+    def is_discrete(self) -> bool:
+        """Whether `log_prob` gives probabilities and not densities. By default, whether responses repeat."""
+        f = np.full(_TRIAL_DRAWS, 0.5)  # which is valid as a probability, a rate or a mean
+        distinct = len(np.unique(self.sample(np.random.default_rng(0), f)))
+        return distinct < _TRIAL_DRAWS - _CHANCE_REPEATS
+
+
+def check_comparable(likelihoods: Sequence[Likelihood]) -> None:
+    """Raise a ValueError unless the evidences under these likelihoods can be weighed against each other."""
+    if len(likelihoods) > 1 and len({each.is_discrete for each in likelihoods}) > 1:
+        names = " and ".join(sorted({type(each).__name__ for each in likelihoods}))
+        raise ValueError(
+            f"a Mixture of {names} would weigh probabilities against densities; its components must all have "
+            "discrete responses, or all continuous ones"
+        )
+
 
 @dataclass(frozen=True)
 class _AdditiveNoise(Likelihood):
@@ -89,6 +110,10 @@ class _AdditiveNoise(Likelihood):
     @property
     def noise_scale(self) -> float:
         return self.scale
+
+    @property
+    def is_discrete(self) -> bool:
+        return False
 
 
 class GaussianNoise(_AdditiveNoise):

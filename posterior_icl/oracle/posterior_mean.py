@@ -12,6 +12,7 @@ from ..batching import CPU_BUDGET, slices
 from ..checks import one_of, positive, whole
 from ..errors import LimitError
 from ..kernels import HOST, Backend, select_backend
+from ..likelihoods import check_comparable
 from ..priors import Functions, Prior
 from ..priors.tasks import check_size
 from ..prompts import Prompts, as_finite, check_domains, first_position, read_prompts
@@ -206,7 +207,9 @@ class PosteriorMean(OnePromptRegressor):
         prepared = self._prepared
         if prepared is None or not all(map(operator.is_, settings, prepared.settings)):
             method = self._build_method()
-            noise = max(each.likelihood.noise_scale for each in self.prior.components)
+            likelihoods = [each.likelihood for each in self.prior.components]
+            check_comparable(likelihoods)
+            noise = max(each.noise_scale for each in likelihoods)
             largest = min(_ABSURD * (self.prior.bound + noise), _LARGEST_RESPONSE)
             is_on_host = select_backend(self.backend, self.device) is HOST
             self._prepared = prepared = _Prepared(settings, method, is_on_host, largest)

@@ -62,6 +62,8 @@ class Prior(Described):
 
     def __post_init__(self) -> None:
         vars(self).update(self.checked_settings())
+        if not isinstance(self.likelihood, Likelihood):
+            raise ValueError(f"likelihood must be an instance of a Likelihood, not {self.likelihood!r}")
         if isinstance(self.inputs, str) and self.inputs == self.default_inputs:
             vars(self)["inputs"] = None
         # Drawing some inputs now finds a faulty distribution where the user wrote it.

@@ -77,8 +77,6 @@ class LatentPrior(Prior):
             raise LimitError(f"latents must be from 1 to {MAX_LATENTS}, not {self.latents}")
         if self.likelihood is None or self.likelihood is self._noise:
             return checked | self._checked_noise()
-        if not isinstance(self.likelihood, Likelihood):
-            raise ValueError(f"likelihood must be an instance of a Likelihood, not {self.likelihood!r}")
         if (self.noise, self.noise_family, self.noise_df) != (_USUAL_NOISE, "gaussian", None):
             raise ValueError("give either a likelihood or the settings of the noise, not both")
         return checked

@@ -265,6 +265,12 @@ def test_a_subclass_that_only_presets_its_parent_keeps_the_solver():
     )
 
 
+@pytest.mark.parametrize("method", ["auto", "prior"])
+def test_probabilities_are_not_weighed_against_densities(method):
+    with pytest.raises(ValueError, match="Counts and GaussianNoise would weigh probabilities"):
+        PosteriorMean(Mixture([rates, Linear(1)]), method)
+
+
 def test_the_hand_built_transformer_refuses_what_its_proof_does_not_cover():
     for prior in (Linear(1), steps_with(likelihood=Counts(), bound=3.0)):
         with pytest.raises(ValueError, match="bounded functions and Gaussian noise"):
