@@ -42,8 +42,7 @@ class UniformSolver(Solver):
         return unit * math.ceil(_FIRST_DRAWS / self.tolerance**2 / unit) * _DRAWS_GROWTH**refinement
 
     def values_per_prompt(self, plan: Any, n: int, points: int, refinement: int) -> int:
-        # Half, since the draws are the only large array, and a larger batch hides more of Python's overhead.
-        return self.draws(refinement) * self.terms(plan) // 2
+        return self.draws(refinement) * self.terms(plan)
 
     def can_afford(self, plan: Any, n: int, refinement: int) -> bool:
         return refinement == 0 or self.draws(refinement) * self.terms(plan) <= _MAX_DRAWN_VALUES
