@@ -1,5 +1,6 @@
 """The interface of a prior."""
 
+import inspect
 import math
 from collections.abc import Callable
 from functools import cached_property, lru_cache
@@ -21,6 +22,7 @@ TASK_SHARE = 2e-3  # of the posterior variance, that truncating a series may rem
 USUAL_LENGTH = 128  # of the prompts that drawn functions serve, unless the caller says
 
 _FINGERPRINT_POINTS = 64
+_SETTABLE = {"bound", "default_inputs", "dim", "domain", "has_exact_functions", "inputs", "likelihood"}
 
 
 class Prior(Described):
@@ -59,6 +61,12 @@ class Prior(Described):
 
     has_exact_functions: ClassVar[bool] = True
     """False if `draw` only approximates the tasks of `values`, which rules out `method="prior"`."""
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        for name in inspect.get_annotations(cls).keys() - _SETTABLE:
+            if hasattr(Prior, name):
+                raise TypeError(f"{cls.__name__} cannot have a setting {name!r}, which Prior uses; rename it")
 
     def __post_init__(self) -> None:
         vars(self).update(self.checked_settings())

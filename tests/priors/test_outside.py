@@ -271,6 +271,13 @@ def test_probabilities_are_not_weighed_against_densities(method):
         PosteriorMean(Mixture([rates, Linear(1)]), method)
 
 
+def test_a_setting_cannot_take_the_place_of_a_method():
+    with pytest.raises(TypeError, match="cannot have a setting 'weights'"):
+
+        class Weighted(Prior):
+            weights: tuple = (0.3, 0.7)
+
+
 def test_the_hand_built_transformer_refuses_what_its_proof_does_not_cover():
     for prior in (Linear(1), steps_with(likelihood=Counts(), bound=3.0)):
         with pytest.raises(ValueError, match="bounded functions and Gaussian noise"):
