@@ -12,6 +12,7 @@ from ..kernels import HOST, Array, Backend
 
 REPLICATES = 16  # independent runs of a sampler; their spread gives its error to within a fifth
 PROBES = 32  # fixed points, at the start of `x_query`, on which a sampler's error is judged
+WARY_REFINEMENTS = 2  # until then, a poor fit more likely means a missed mode than data from elsewhere
 NEGLIGIBLE_EVIDENCE = 25.0  # a component that trails by this much in log evidence need not be solved
 
 _USUAL_VALUES_PER_POINT = 256  # at most; a guess that is too high would solve one prompt many times over

@@ -18,7 +18,16 @@ from ..threads import map_threads
 from .failures import Failure
 from .moves import AdaptiveMetropolis
 from .smc import TINY, Particles, Targets, smc
-from .solver import PROBES, REPLICATES, Batch, Conditioned, Diagnostics, GaussianMixture, Solver
+from .solver import (
+    PROBES,
+    REPLICATES,
+    WARY_REFINEMENTS,
+    Batch,
+    Conditioned,
+    Diagnostics,
+    GaussianMixture,
+    Solver,
+)
 
 MAX_EXAMPLES = 100_000
 ESS_TARGET = 0.6  # the share of the particles that a rise in temperature leaves effective
@@ -35,7 +44,6 @@ _PARTICLES_PER_LATENT = 4  # so that half of them can fit a covariance
 _FIRST_MOVES = 24  # at one temperature
 _MOVES_GROWTH = 2.3  # slow mixing, more than a lack of particles, is what makes the replicates disagree
 _MAX_HELD_VALUES = 2**24
-_WARY_REFINEMENTS = 2  # until then, a poor fit more likely means a missed mode than data from elsewhere
 _SIMULATED_RESPONSES = 4096  # enough to give the mean and spread of a log-likelihood
 
 
@@ -215,7 +223,7 @@ class TemperingSolver(Solver):
         # Resampled particles all weigh the same, so only the runs' disagreement shows what they are worth.
         between = mean[:, :PROBES].var(axis=0, ddof=1).sum() + TINY
         ess = min(len(z), REPLICATES * (variance[:PROBES].sum() + between) / between)
-        is_wary = refinement < _WARY_REFINEMENTS
+        is_wary = refinement < WARY_REFINEMENTS
         missed_mode = is_wary and fits.max() < self._lowest_ordinary_fit(z[fits.argmax(), None], x, rng)
         return z, log_evidence, mean, variance, ess, missed_mode
 

@@ -10,13 +10,13 @@ import numpy as np
 
 from ..batching import map_points
 from ..kernels import Array
+from ..kernels.lanes import WIDTH
 from .failures import Failure
 from .smc import Particles, log_sum_exp
 from .solver import NEGLIGIBLE_EVIDENCE, REPLICATES, Batch, Conditioned, Diagnostics, GaussianMixture, Solver
 from .uniform_regression import ExpectationPropagation, Regression, lack_of_fit
 
 _FIRST_DRAWS = 1.6  # times 1 / tolerance², which allows for weights that are a little uneven
-_LANES = 16  # the kernels draw so many particles at once
 _DRAWS_GROWTH = 4
 _MAX_DRAWN_VALUES = 2**26
 # The goal and the iterations of expectation propagation. Each refinement fits more closely.
@@ -38,7 +38,7 @@ class UniformSolver(Solver):
         """Return the most coefficients that any component has."""
 
     def draws(self, refinement: int) -> int:
-        unit = _LANES * REPLICATES
+        unit = WIDTH * REPLICATES
         return unit * math.ceil(_FIRST_DRAWS / self.tolerance**2 / unit) * _DRAWS_GROWTH**refinement
 
     def values_per_prompt(self, plan: Any, n: int, points: int, refinement: int) -> int:

@@ -203,9 +203,8 @@ class Prior(Described):
 
     def __getstate__(self) -> dict[str, Any]:
         """Leave out what is cached, which may be large and is quick to rebuild."""
-        cached = {name for name in vars(self) if isinstance(getattr(type(self), name, None), cached_property)}
-        cached.discard("inputs_fingerprint")
-        return {name: value for name, value in vars(self).items() if name not in cached}
+        kept = {name: value for name, value in vars(self).items() if name == "inputs_fingerprint"}
+        return self._uncached() | kept
 
 
 @lru_cache(maxsize=256, typed=True)

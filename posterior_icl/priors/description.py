@@ -42,10 +42,12 @@ class Described:
     def _settings(self: Any) -> dict[str, Any]:
         if dataclasses.is_dataclass(self):
             return {it.name: getattr(self, it.name) for it in dataclasses.fields(self) if it.compare}
+        return {name: it for name, it in self._uncached().items() if not name.startswith("_")}
+
+    def _uncached(self) -> dict[str, Any]:
+        """Return the instance's attributes, without the values of its cached properties."""
         cached = {name for name in vars(self) if isinstance(getattr(type(self), name, None), cached_property)}
-        return {
-            name: it for name, it in vars(self).items() if not name.startswith("_") and name not in cached
-        }
+        return {name: value for name, value in vars(self).items() if name not in cached}
 
     @property
     def array_settings(self) -> tuple[str, ...]:

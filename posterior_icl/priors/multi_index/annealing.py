@@ -10,6 +10,7 @@ from ...inference import Batch, Particles, Targets, smc
 from ...inference.smc import log_sum_exp
 from ...inference.solver import REPLICATES
 from ...kernels import Array
+from ...kernels.lanes import WIDTH
 from .frames import MAX_INDEX_DIM, FrameMixture, angle_count, rotate_locally
 from .surrogate import Links, Surrogate, cooling_schedule
 
@@ -28,7 +29,6 @@ _FRAMES_PER_CHOSEN = 8  # importance draws for each frame that goes on to be wei
 
 # Later ones give each replicate its own population. Slow mixing, more than a lack of particles, is what
 # makes those disagree, so the moves grow and the cooling slows.
-_LANES = 16  # the kernel takes so many frames at once
 _FIRST_MOVES, _MOVES_GROWTH = 12, 1.5
 _FIRST_FINENESS, _FINENESS_STEP = 1.5, 0.25
 _MOST_CHOSEN_PER_PARTICLE = 2
@@ -96,11 +96,11 @@ class FrameSearch:
         if refinement < _PILOT_REFINEMENTS and angle_count(links.dim, links.index_dim) <= _MAX_PILOT_ANGLES:
             schedule = cooling_schedule(links, n, _LEAST_SIGNAL)
             pilot = self.anneal(schedule, 1, _PILOT_PARTICLES, moves=2 * (1 + refinement))
-            count = _rounded_up(_FRAMES_PER_CHOSEN * wanted * (1 + refinement), _LANES * REPLICATES)
+            count = _rounded_up(_FRAMES_PER_CHOSEN * wanted * (1 + refinement), WIDTH * REPLICATES)
             return self.importance_sample(schedule[-1], pilot, count)
         schedule = cooling_schedule(links, n, _LEAST_SIGNAL, _FIRST_FINENESS + _FINENESS_STEP * refinement)
-        enough = _rounded_up(wanted / REPLICATES / _MOST_CHOSEN_PER_PARTICLE, _LANES)
-        size = max(_LANES * (2**refinement // 2), enough)
+        enough = _rounded_up(wanted / REPLICATES / _MOST_CHOSEN_PER_PARTICLE, WIDTH)
+        size = max(WIDTH * (2**refinement // 2), enough)
         populations = self.anneal(schedule, REPLICATES, size, round(_FIRST_MOVES * _MOVES_GROWTH**refinement))
         softened = Particles(populations.log_weights / 2, populations.state)  # so that every run has a say
         count = min(_SAMPLE_PER_PARTICLE * REPLICATES * size, _MAX_SAMPLE)

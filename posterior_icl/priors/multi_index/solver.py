@@ -10,7 +10,7 @@ import numpy as np
 from ...batching import map_points, slices
 from ...inference import Batch, Conditioned, Diagnostics, GaussianMixture, Particles, Solver
 from ...inference.smc import log_sum_exp
-from ...inference.solver import REPLICATES
+from ...inference.solver import REPLICATES, WARY_REFINEMENTS
 from ...inference.uniform_regression import ExpectationPropagation, lack_of_fit
 from ...kernels import Array, Backend
 from ..wavelet.features import project
@@ -25,7 +25,6 @@ _CANDIDATES_PER_FRAME = 32  # about how many frames the search holds for each th
 _LAST_LAPLACE_REFINEMENT = 4  # before annealing takes over, on prompts that are short enough for it
 _MAX_ANNEALED_N = 4096
 _MAX_WORK = 2**33  # values handled for one prompt at one refinement: some minutes
-_WARY_REFINEMENTS = 2  # until then, a poor fit more likely means a missed mode than data from elsewhere
 _POINTS_AT_ONCE = 256
 
 # Given a frame, a few draws from an unrefined proposal give its evidence, unless there are many terms or a
@@ -120,7 +119,7 @@ class MultiIndexSolver(Solver):
         )
         least_residual = xp.min(xp.where(is_own, squared_residual.reshape(shape), math.inf), axis=(1, 3))
         lack = lack_of_fit(least_residual, batch.y.shape[1])
-        missed_mode = refinement < _WARY_REFINEMENTS and xp.min(lack, axis=1, keepdims=True) > 1
+        missed_mode = refinement < WARY_REFINEMENTS and xp.min(lack, axis=1, keepdims=True) > 1
         return Conditioned(
             by_replicate.log_weights,
             mean.swapaxes(1, 2) + centre[:, None],
