@@ -1,5 +1,7 @@
 """The ways in which a well-formed request can go unanswered."""
 
+from typing import Any
+
 
 class LimitError(ValueError):
     """The request is valid, but past a stated limit of size or precision.
@@ -20,10 +22,13 @@ class ConvergenceError(RuntimeError):
     """The oracle's sampler could not meet its tolerance on a prompt.
 
     It takes the place of a poor answer. If you capped `draws`, raise the cap. Otherwise loosen `tolerance`,
-    or check that the prompt could have come from the prior.
+    or check that the prompt could have come from the prior. The other prompts of the call are finished first.
 
     Attributes:
         diagnostic: The name of the check that failed, such as "mc_error", "low_ess" or "missed_mode".
+        prompts: The positions of the prompts that failed, or None if the whole call was given up.
+        posterior: The `Posterior` of all the prompts, in NumPy arrays with a batch axis, or None likewise.
+            The row of one that failed holds its last attempt, or NaN if there was none.
 
     Example:
         >>> from posterior_icl import Besov, ConvergenceError, PosteriorMean
@@ -37,6 +42,8 @@ class ConvergenceError(RuntimeError):
     """
 
     diagnostic: str | None = None
+    prompts: Any = None
+    posterior: Any = None
 
 
 class CollapseWarning(RuntimeWarning):

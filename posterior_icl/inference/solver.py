@@ -3,7 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 import numpy as np
@@ -32,6 +32,7 @@ class Batch:
         plan: What `Solver.plans` gave for each of these prompts.
         rival_log_evidence: What other components of a mixture have already reached, [B]. A solver may
             skip a prompt whose own log evidence would be far lower.
+        shared_key: A key that depends on the oracle's seed alone, for draws that all prompts may share.
 
     Example:
         >>> import numpy as np
@@ -48,15 +49,15 @@ class Batch:
     backend: Backend = HOST
     plan: Any = None
     rival_log_evidence: Any = -math.inf
+    shared_key: int = 0
 
     def __getitem__(self, rows: np.ndarray) -> "Batch":
         """Return the prompts at these increasing positions."""
         if len(rows) == len(self.y):
             return self
         rivals = np.broadcast_to(self.rival_log_evidence, len(self.y))[rows]
-        return Batch(
-            self.x[rows], self.y[rows], self.x_query[rows], self.keys[rows], self.backend, self.plan, rivals
-        )
+        arrays = {name: getattr(self, name)[rows] for name in ("x", "y", "x_query", "keys")}
+        return replace(self, rival_log_evidence=rivals, **arrays)
 
 
 @dataclass(frozen=True)
@@ -96,7 +97,7 @@ class Diagnostics:
 
     Args:
         ess: The effective sample size, over all the replicates.
-        missed_mode: Whether a mode may have been missed, which calls for another refinement.
+        missed_mode: The share of the posterior that may lie in modes that were missed, or True for all of it.
         lack_of_fit: How many times larger the residual variance is than the noise explains. If it is
             above 1 for the likeliest component, it goes to `Solver.plans`.
 

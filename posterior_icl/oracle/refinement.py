@@ -9,8 +9,9 @@ from itertools import pairwise
 
 import numpy as np
 
-from ..batching import MAX_PROMPT_VALUES, tapering_slices
-from ..inference import Batch
+from ..batching import MAX_PROMPT_VALUES, slices, tapering_slices
+from ..errors import ConvergenceError
+from ..inference import Batch, Solver
 from ..inference.failures import Failure
 from ..inference.smc import TINY
 from ..inference.solver import PROBES
@@ -23,11 +24,13 @@ from ..streams import Seed, generator, keys
 from .distribution import Part
 from .posterior import Posterior
 from .replicates import Replicates
+from .shortfalls import Shortfalls, check_few, shortfall_error
 from .solvers import Solution, Solvers
 
 MAX_REFINEMENT = 6
 
 _FEWEST_OF_A_BATCH = 8  # a batch under 1 in so many of the largest spends its time in Python
+_ROUNDING = 1e-13  # of the mean: an error this small is no reason to draw more, however certain the posterior
 _CHECKS = (
     Failure.MC_ERROR,
     Failure.LOW_ESS,
@@ -69,21 +72,21 @@ class AutoMethod:
     def __call__(self, backend: Backend, prompts: Prompts, visit: Visitor | None = None) -> Posterior:
         count, queries, _ = prompts.x_query.shape
         self.check(prompts.y.shape[1])
-        pointwise = np.empty((3, count, queries))
-        by_prompt = np.empty((2, count))
-        component_probs = np.empty((count, len(self._solvers.owners)))
+        pointwise = np.full((3, count, queries), np.nan)
+        by_prompt = np.full((2, count), np.nan)
+        component_probs = np.full((count, len(self._solvers.owners)), np.nan)
+        shortfalls: Shortfalls = {}
 
         def attempt(job: _Job) -> list[_Job]:
-            """Solve, keep the answers that pass, and return jobs for the other prompts."""
+            """Solve, keep the answers, and return jobs for the prompts that need another attempt."""
             batch = self._batch(backend, prompts, job)
             solution = self._solvers.condition(batch, job.plans, job.refinement)
             replicates = Replicates(solution.log_mass, solution.ess)
             moments = replicates.moments(solution.mean, solution.variance)
-            is_done, later = self._judge(prompts, job, solution, replicates, moments)
-            rows = job.rows[is_done]
-            pointwise[:, rows, job.queries] = moments[:, is_done, len(self._probes) :]
-            by_prompt[:, rows] = replicates.ess[is_done], replicates.log_evidence[is_done]
-            component_probs[rows] = replicates.component_probs[is_done]
+            is_done, later = self._judge(prompts, job, solution, replicates, moments, shortfalls)
+            pointwise[:, job.rows, job.queries] = moments[..., len(self._probes) :]
+            by_prompt[:, job.rows] = replicates.ess, replicates.log_evidence
+            component_probs[job.rows] = replicates.component_probs
             if visit:
                 for position in np.flatnonzero(is_done).tolist():
                     visit(job.rows[position], batch.keys[position], solution.parts(position))
@@ -92,7 +95,16 @@ class AutoMethod:
         def refine(first: _Job) -> None:
             queue = [first]
             while queue:
-                queue += attempt(queue.pop())
+                job = queue.pop()
+                try:
+                    queue += attempt(job)
+                except ConvergenceError as error:  # a solver's own, which does not say whose it is
+                    if len(job.rows) == 1:
+                        shortfalls[int(job.rows[0])] = error
+                    else:
+                        queue += map(job.only, slices(len(job.rows), (len(job.rows) + 1) // 2)[::-1])
+                if shortfalls:
+                    check_few(shortfalls, count)
 
         everything = _Job(np.arange(count), slice(0, queries), np.ones(count))
         planned = self._planned(prompts, everything) if count else []
@@ -101,7 +113,10 @@ class AutoMethod:
             part for each in planned for part in self._split(backend, prompts, each, workers, bool(visit))
         ]
         backend.map_jobs(refine, sorted(jobs, key=lambda job: -len(job.rows)))
-        return Posterior(*pointwise, *by_prompt, component_probs)  # type: ignore[call-arg]
+        posterior = Posterior(*pointwise, *by_prompt, component_probs)  # type: ignore[call-arg]
+        if shortfalls:
+            raise shortfall_error(shortfalls, posterior)
+        return posterior
 
     def _batch(self, backend: Backend, prompts: Prompts, job: _Job) -> Batch:
         x = prompts.x[job.rows]
@@ -109,20 +124,32 @@ class AutoMethod:
         points = prompts.x_query[job.rows, job.queries]
         if len(self._probes):
             points = np.concatenate([np.repeat(self._probes[None], len(x), axis=0), points], axis=1)
-        return Batch(x, y, points, prompt_keys(x, y, self._key), backend)
+        return Batch(x, y, points, prompt_keys(x, y, self._key), backend, shared_key=self._key)
 
     def _judge(
-        self, prompts: Prompts, job: _Job, solution: Solution, replicates: Replicates, moments: np.ndarray
+        self,
+        prompts: Prompts,
+        job: _Job,
+        solution: Solution,
+        replicates: Replicates,
+        moments: np.ndarray,
+        shortfalls: Shortfalls,
     ) -> tuple[np.ndarray, list[_Job]]:
-        """Return which prompts are answered, and jobs for the others; or raise `ConvergenceError`."""
+        """Return which prompts are answered, and jobs for others. The rest join the `shortfalls`."""
         is_done = np.ones(len(job.rows), dtype=bool)
         later = []
         if not self._solvers.are_exact:
             errors = self._errors(solution, replicates, moments)
             is_done = errors.max(axis=0) <= self.tolerance
             if not is_done.all():
-                self._check_refinement(job, prompts.y.shape[1], solution, errors, ~is_done)
-                later.append(replace(job.only(~is_done), refinement=job.refinement + 1))
+                failed = job.only(~is_done)
+                if limit := self._limit(
+                    job.refinement + 1, prompts.y.shape[1], solution.solvers_of(~is_done)
+                ):
+                    for row, own in zip(failed.rows.tolist(), errors.T[~is_done], strict=True):
+                        shortfalls[row] = self._shortfall(own, limit)
+                else:
+                    later.append(replace(failed, refinement=job.refinement + 1))
 
         # A prompt that turns out not to fit the prior starts again, if that changes a solver's plan.
         likeliest = replicates.component_probs.argmax(axis=1)
@@ -139,11 +166,11 @@ class AutoMethod:
     def _errors(self, solution: Solution, replicates: Replicates, moments: np.ndarray) -> np.ndarray:
         """Return the figure that each of the `_CHECKS` holds to the tolerance, [checks, B]."""
         at_probes = moments[..., : len(self._probes)]
-        _, variance, squared_error = np.vecdot(at_probes, at_probes)
+        squared_mean, variance, squared_error = np.vecdot(at_probes, at_probes)
         in_doubt = np.vecdot(replicates.component_probs, solution.missed_mode)
         return np.array(
             [
-                np.sqrt(squared_error / (variance + TINY)),
+                np.sqrt(squared_error / (variance + (_ROUNDING / self.tolerance) ** 2 * squared_mean + TINY)),
                 replicates.ess**-0.5 / solution.evidence_slack,
                 replicates.evidence_error / solution.evidence_slack,
                 replicates.unseen_weight(self._solvers.owners),
@@ -151,22 +178,18 @@ class AutoMethod:
             ]
         )
 
-    def _check_refinement(
-        self, job: _Job, n: int, solution: Solution, errors: np.ndarray, has_failed: np.ndarray
-    ) -> None:
-        """Raise `ConvergenceError` unless the prompts that failed may have another refinement."""
-        refinement = job.refinement + 1
-        needed = solution.solvers_of(has_failed)
-        is_capped = any(solver.draws(refinement) > self._most_draws for solver, _ in needed)
+    def _limit(self, refinement: int, n: int, needed: list[tuple[Solver, Hashable]]) -> str | None:
+        """Return what keeps these solvers, each with its plan, from a refinement, or None if nothing does."""
+        if any(solver.draws(refinement) > self._most_draws for solver, _ in needed):
+            return f"draws={self._most_draws}"
         is_affordable = all(solver.can_afford(plan, n, refinement) for solver, plan in needed)
-        if refinement <= MAX_REFINEMENT and is_affordable and not is_capped:
-            return
-        limit = f"draws={self._most_draws}" if is_capped else "the most draws that fit"
-        raise _CHECKS[errors.max(axis=1).argmax()].error(
-            f" on {has_failed.sum()} prompt(s), such as number {job.rows[has_failed][0]}: with {limit}, "
-            f"the error is {errors.max():.2g} and tolerance={self.tolerance:g}. That happens when many "
-            "coefficients are half resolved, many far-apart modes fit, or the data lie far outside the "
-            "prior; raise tolerance or noise"
+        return None if is_affordable and refinement <= MAX_REFINEMENT else "the most draws that fit"
+
+    def _shortfall(self, errors: np.ndarray, limit: str) -> ConvergenceError:
+        return _CHECKS[errors.argmax()].error(
+            f": with {limit}, the error is {errors.max():.2g} and tolerance={self.tolerance:g}. That happens "
+            "when many coefficients are half resolved, many far-apart modes fit, or the data lie far outside "
+            "the prior; raise tolerance or noise"
         )
 
     def _planned(self, prompts: Prompts, job: _Job) -> list[_Job]:

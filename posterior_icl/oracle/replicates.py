@@ -98,11 +98,16 @@ def _pool_runs(
         mean = out[0, prompt]
         spread = out[1, prompt]
         error = out[2, prompt]
+        # About the heaviest run, so that runs which agree to the last bit leave an error of exactly 0.
+        heaviest = weights[prompt].argmax()
+        centre = means[prompt, heaviest // runs, heaviest % runs]
         for component in range(components):
             for run in range(runs):
                 weight = weights[prompt, component, run]
                 for point in range(points):
-                    mean[point] += weight * means[prompt, component, run, point]
+                    mean[point] += weight * (means[prompt, component, run, point] - centre[point])
+        for point in range(points):
+            mean[point] += centre[point]
         left_out.fill(0.0)
         for run in range(runs):
             others = 1.0
