@@ -62,6 +62,17 @@ class Particles:
             vars(self)["_cache"] = _normalise(self.log_weights, -1)
         return vars(self)["_cache"]
 
+    def __getitem__(self, rows: Any) -> "Particles":
+        """Return the particles of some of the problems."""
+        return Particles(self.log_weights[rows], {name: it[rows] for name, it in self.state.items()})
+
+    def __setitem__(self, rows: Any, other: "Particles") -> None:
+        """Overwrite the particles of some of the problems."""
+        vars(self).pop("_cache", None)
+        self.log_weights[rows] = other.log_weights
+        for name, values in self.state.items():
+            values[rows] = other.state[name]
+
     def in_runs(self, runs: int) -> "Particles":
         """Return the same particles, divided into so many runs."""
         return Particles(self.log_weights.reshape(len(self.log_weights), runs, -1), self.state)
@@ -72,6 +83,28 @@ class Particles:
         if log_factors is not None:
             log_weights = log_weights + log_factors.reshape(log_weights.shape)
         return Particles(log_weights, {**self.state, **state})
+
+    def joined(self, *others: "Particles") -> "Particles":
+        """Return runs that each hold their own particles, and then those of the same run in the others."""
+        xp = array_namespace(self.log_weights)
+        parts = self, *others
+        runs = self.log_weights.shape[1]
+
+        def join(arrays: list[Array]) -> Array:
+            by_run = [each.reshape(*each.shape[:-1], runs, -1) for each in arrays]
+            return xp.concat(by_run, axis=-1).reshape(*arrays[0].shape[:-1], -1)
+
+        state = {name: join([part.state[name] for part in parts]) for name in self.state}
+        return Particles(xp.concat([part.log_weights for part in parts], axis=2), state)
+
+    def filled_up(self, size: int, backend: Backend = HOST) -> "Particles":
+        """Return runs of `size`, whose added particles have no weight."""
+        problems, runs, held = self.log_weights.shape
+        if held == size:
+            return self
+        added = size - held
+        state = {name: backend.full((*it.shape[:-1], runs * added), 0.0) for name, it in self.state.items()}
+        return self.joined(Particles(backend.full((problems, runs, added), -math.inf), state))
 
     def resampled(
         self, uniforms: Array, backend: Backend = HOST, count: int | None = None, below: float = math.inf

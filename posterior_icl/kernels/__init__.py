@@ -58,8 +58,16 @@ class Backend(Protocol):
         self, functions: Any, x: Array, y: Array, x_query: Array, noise: float, best: Array
     ) -> Array: ...
     def direction_evidence(
-        self, frames: Array, x: Array, y: Array, table: Array, priors: Array, precisions: Array
-    ) -> Array: ...
+        self,
+        frames: Array,
+        x: Array,
+        y: Array,
+        table: Array,
+        priors: Array,
+        precisions: Array,
+        constants: Array,
+        with_force: bool,
+    ) -> tuple[Array, Array]: ...
 
 
 HOST = cast(Backend, numba_backend)

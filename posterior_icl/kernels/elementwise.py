@@ -38,6 +38,10 @@ def sqrt(values: Any) -> Any:
     return values.sqrt()
 
 
+def floor(values: Any) -> Any:
+    return values.floor()
+
+
 def exp(values: Any) -> Any:
     return values.exp()
 
@@ -67,6 +71,7 @@ define(at_most, Lanes(Lanes, Lanes), _keep_unless(">"))
 define(at_least, Lanes(Lanes, Lanes), _keep_unless("<"))
 define(anywhere, types.boolean(Mask), any_lane)
 define(sqrt, Lanes(Lanes), llvm_function("sqrt"))
+define(floor, Lanes(Lanes), llvm_function("floor"))
 
 
 def _interpolant(function: Callable[[float], float], low: float, high: float, degree: int) -> Any:

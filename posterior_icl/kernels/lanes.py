@@ -212,3 +212,28 @@ def store_first(typing: Any, array: Any, position: Any, values: Any, count: Any)
         _call(builder, name, ir.VoidType(), lanes, at, _INDEX(8), _first_lanes(builder, count))
 
     return _access(types.void(array, types.intp, Lanes, types.int64), build)
+
+
+ACROSS = 4
+
+
+@intrinsic
+def load_across(typing: Any, array: Any, starts: Any, offset: Any) -> Any:
+    """Load `ACROSS` consecutive values for each lane, from its own start, and return `Lanes` of each."""
+    piece = ir.VectorType(_FLOAT, ACROSS)
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        def pick(left: Any, right: Any, positions: range) -> Any:
+            return builder.shuffle_vector(left, right, ir.VectorType(_INDEX, len(positions))(list(positions)))
+
+        base = builder.gep(context.make_array(array)(context, builder, values[0]).data, [values[2]])
+        positions = builder.fptosi(values[1], _INTS)
+        places = (builder.gep(base, [builder.extract_element(positions, _INDEX(it))]) for it in range(WIDTH))
+        parts = [builder.load(builder.bitcast(at, piece.as_pointer()), align=8, typ=piece) for at in places]
+        while len(parts) > 2:
+            both = range(2 * parts[0].type.count)
+            parts = [pick(left, right, both) for left, right in zip(parts[::2], parts[1::2], strict=True)]
+        columns = [pick(parts[0], parts[1], range(first, ACROSS * WIDTH, ACROSS)) for first in range(ACROSS)]
+        return context.make_tuple(builder, signature.return_type, columns)
+
+    return types.UniTuple(Lanes, ACROSS)(array, Lanes, types.intp), generate

@@ -102,3 +102,13 @@ def test_the_same_smc_filters_a_state_space_model_without_bias():
     ratios = np.exp(smc(start, RandomWalk(observations, rng)).log_mean[0] - exact.logpdf(observations))
     assert stats.sem(ratios) < 0.03
     assert ratios.mean() == pytest.approx(1, abs=4 * stats.sem(ratios))
+
+
+def test_joining_and_filling_keep_each_run_apart_and_its_total_weight():
+    one = Particles(np.log([[[1.0], [2.0]]]), {"z": np.array([[10.0, 20.0]])})
+    other = Particles(np.log([[[3.0, 4.0], [5.0, 6.0]]]), {"z": np.array([[30.0, 40.0, 50.0, 60.0]])})
+    joined = one.joined(other).filled_up(4)
+    assert joined.state["z"].tolist() == [[10, 30, 40, 0, 20, 50, 60, 0]]
+    assert np.exp(joined.log_total) == pytest.approx(np.array([[8, 13]]))
+    joined[[0]] = other.filled_up(4)
+    assert np.exp(joined.log_total) == pytest.approx(np.array([[7, 11]]))

@@ -13,7 +13,7 @@ from posterior_icl.inference import Batch, Particles
 from posterior_icl.inference.smc import log_sum_exp
 from posterior_icl.kernels import HOST
 from posterior_icl.priors.multi_index import solver
-from posterior_icl.priors.multi_index.annealing import FrameSearch
+from posterior_icl.priors.multi_index.annealing import Annealer
 from posterior_icl.priors.multi_index.chart import Chart, orthonormalise
 from posterior_icl.priors.multi_index.frames import FrameMixture, log_volume
 from posterior_icl.priors.multi_index.surrogate import Links, cooling_schedule
@@ -80,7 +80,7 @@ def test_risk_equals_the_mean_posterior_variance(prior, n, count):
 def test_peaks_and_annealing_find_the_same_posterior(prior, n, engine, monkeypatch):
     prompt = prompts(prior.sample(1, n, 16, seed=1), 0)
     with monkeypatch.context() as patch:
-        patch.delattr(solver, "annealed_frames")
+        patch.delattr(solver, "Searches")
         peaks = PosteriorMean(prior, tolerance=0.05, **engine).posterior(*prompt)
     monkeypatch.setattr(solver, "pilot_length", lambda *_: n)
     annealed = PosteriorMean(prior).posterior(*prompt)
@@ -125,16 +125,16 @@ def test_annealing_reaches_the_true_noise_however_skewed_the_likelihood():
     prior = MultiIndex(3, dim=2, noise=1e-3, basis="line")
     batch = Batch(*prompts(prior.sample(1, 40)), np.array([0]))
     links = Links((0,), (1.0,), (prior.series,), (prior.noise,), dim=2, index_dim=1)
-    search = FrameSearch(links, batch, batch.keys)
+    annealer = Annealer(links, HOST, batch.x, batch.y, batch.keys)
     schedule, angles = cooling_schedule(links, 40, 0.15), np.linspace(0, 2 * np.pi, 2**16, endpoint=False)
     circle = np.stack([np.cos(angles), np.sin(angles)])[None, None]
-    levels = np.array([search.log_evidence(model, circle)[0, 0] for model in schedule])
+    levels = np.array([annealer.evaluate(model, circle)[0][0, 0] for model in schedule])
     assert schedule[-1].precisions == pytest.approx(1e6, rel=0.2)
     # The effective share that exact draws from one temperature keep on the next.
     log_z = log_sum_exp(levels)
     kept = np.exp(2 * log_z[1:] - log_z[:-1] - log_sum_exp(2 * levels[1:] - levels[:-1]))
     assert np.median(kept) > 0.5
-    runs = search.anneal(schedule, 16, 64, 8).log_weights.ravel()
+    runs = annealer.anneal(schedule, 16, 64).log_weights.ravel()
     assert log_sum_exp(runs) - math.log(1024) == pytest.approx(log_z[-1] - math.log(2**16), abs=0.4)
 
 
@@ -143,7 +143,7 @@ def test_densities_of_frames_integrate_to_one(dim, index_dim):
     rng, count = np.random.default_rng(0), 40_000
     cloud = orthonormalise(0.4 * rng.normal(size=(256, dim, index_dim)) + np.eye(dim, index_dim))
     fitted = FrameMixture.fit(HOST, np.ascontiguousarray(cloud.T)[None])
-    inverse = np.exp(-fitted.log_density(fitted.draw(np.array([1]), index_dim, count)))
+    inverse = np.exp(-fitted.log_density(fitted.draw(np.array([1]), count)))
     assert inverse.mean() == pytest.approx(1, abs=4 * inverse.std() / count**0.5)
 
     # A chart covers the frames of one orientation, which are half of them.

@@ -1,13 +1,14 @@
 """The evidence of small Gaussian regressions on projected inputs, sixteen directions at a time."""
 
+from typing import Any
+
 import numpy as np
 
 from ..compiling import inlined, kernel
-from ..elementwise import at_least, log
-from ..lanes import WIDTH, aligned_empty, load, spread, store
-from .taps import cell_of
+from ..elementwise import at_least, at_most, exp, floor, log, where
+from ..lanes import ACROSS, WIDTH, aligned_empty, load, load_across, spread, store
 
-_FEATURE_VECTORS = 192  # held at once, to stay in the first-level cache
+_FEATURE_VECTORS = 160  # held at once, to stay in the first-level cache
 
 
 def direction_evidence(
@@ -17,41 +18,127 @@ def direction_evidence(
     table: np.ndarray,
     priors: np.ndarray,
     precisions: np.ndarray,
-) -> np.ndarray:
-    """Return the log evidence [B, C, N], up to a constant, of each component at frames [B, p, d, N].
+    constants: np.ndarray,
+    with_force: bool,
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the log evidence [B, C, N] of each component at frames [B, p, d, N], and a force on them.
 
-    F holds the first m features of `table` [cells + 1] * p + [features], interpolated at (Uᵀx + 1)/2.
-    With A = precision [F y]ᵀ[F y] + prior, for `priors` [C, m + 1, m + 1], the result is -½ log det of
-    A's leading block, less half its Schur complement. m is odd and N a multiple of 16.
+    F holds the first m features of `table`, interpolated at (Uᵀx + 1)/2. The table has them in fours, as
+    [fours] + [cells + 1] * p + [4], so that the first few lie together in the cache. With
+    A = precision [F y]ᵀ[F y] + prior, for `priors` [C, m + 1, m + 1], the log evidence is the constant, less
+    half the log determinant of A's leading block and half its Schur complement. m is odd, and N is a
+    multiple of 16.
+
+    The force [B, p, d, N] is the gradient of the log-likelihood of the fitted link, with the components
+    averaged by their evidence. It is empty unless asked for.
     """
     out = np.empty((len(y), len(priors), frames.shape[3]))
-    rows = table.reshape(-1, table.shape[-1])
-    _evidence(np.ascontiguousarray(frames), x, y, rows, len(table) - 1, priors, precisions, out)
-    return out
+    force = np.empty((len(y) if with_force else 0, *frames.shape[1:]))
+    fours = table.reshape(len(table), -1)
+    frames = np.ascontiguousarray(frames)
+    _evidence(frames, x, y, fours, table.shape[1] - 1, priors, precisions, constants, out, force)
+    return out, force
 
 
 @inlined
-def _look_up(table: np.ndarray, cells: int, index_dim: int, t: np.ndarray, features: np.ndarray) -> None:
-    for lane in range(WIDTH):
-        cell = cell_of(t[0, lane], cells)
-        inside = t[0, lane] * cells - cell
-        if index_dim == 1:
-            low = table[np.uint64(cell)]
-            high = table[np.uint64(cell + 1)]
-            for index in range(len(features) - 1):
-                features[index, lane] = low[index] + inside * (high[index] - low[index])
-            continue
-        across = cell_of(t[1, lane], cells)
-        along = t[1, lane] * cells - across
-        corner = cell * (cells + 1) + across
-        near = table[corner]
-        beside = table[corner + 1]
-        far = table[corner + cells + 1]
-        opposite = table[corner + cells + 2]
-        for index in range(len(features) - 1):
-            below = near[index] + along * (beside[index] - near[index])
-            above = far[index] + along * (opposite[index] - far[index])
-            features[index, lane] = below + inside * (above - below)
+def _locate(frames: np.ndarray, x: np.ndarray, cells: int) -> Any:
+    """Return where a point's cell starts in the table, and how far inside it lies along two axes."""
+    index_dim, dim, _ = frames.shape
+    row = spread(0.0)
+    inside = spread(0.0)
+    along = spread(0.0)
+    for index in range(index_dim):
+        # Two sums, since one would wait for each addition in turn.
+        even = spread(1.0)
+        odd = spread(0.0)
+        for axis in range(0, dim - 1, 2):
+            even += x[axis] * load(frames, (index * dim + axis) * WIDTH)
+            odd += x[axis + 1] * load(frames, (index * dim + axis + 1) * WIDTH)
+        if dim % 2:
+            even += x[dim - 1] * load(frames, (index * dim + dim - 1) * WIDTH)
+        scaled = (even + odd) * (0.5 * cells)
+        cell = floor(where(scaled > 0.0, at_most(scaled, cells - 1.0), 0.0))  # 0 for NaN too
+        row = row * (cells + 1.0) + cell
+        along = scaled - cell
+        if index == 0:
+            inside = along
+    return row * ACROSS, inside, along
+
+
+@inlined
+def _interpolate(table: np.ndarray, start: Any, at: int, along: Any) -> Any:
+    """Return four features between two neighbours on the last axis of the grid."""
+    return _between(load_across(table, start, at), load_across(table, start, at + ACROSS), along)
+
+
+@inlined
+def _between(low: Any, high: Any, share: Any) -> Any:
+    return (
+        low[0] + share * (high[0] - low[0]),
+        low[1] + share * (high[1] - low[1]),
+        low[2] + share * (high[2] - low[2]),
+        low[3] + share * (high[3] - low[3]),
+    )
+
+
+@inlined
+def _look_up(table: np.ndarray, cells: int, frames: np.ndarray, x: np.ndarray, features: np.ndarray) -> None:
+    """Fill `features` [size, WIDTH] at one point, and up to two vectors past their end."""
+    start, inside, along = _locate(frames, x, cells)
+    for first in range(0, len(features) - 1, ACROSS):
+        four = first // ACROSS * table.shape[1]
+        values = _interpolate(table, start, four, along)
+        if len(frames) == 2:
+            values = _between(values, _interpolate(table, start, four + (cells + 1) * ACROSS, along), inside)
+        store(features, first * WIDTH, values[0])
+        store(features, (first + 1) * WIDTH, values[1])
+        store(features, (first + 2) * WIDTH, values[2])
+        store(features, (first + 3) * WIDTH, values[3])
+
+
+@inlined
+def _link_at(table: np.ndarray, start: Any, at: int, coefficients: np.ndarray) -> Any:
+    """Return the fitted link at one row of the table. The `coefficients` are padded with zeros."""
+    even = spread(0.0)
+    odd = spread(0.0)
+    for first in range(0, len(coefficients), ACROSS):
+        values = load_across(table, start, at + first // ACROSS * table.shape[1])
+        even += values[0] * load(coefficients, first * WIDTH) + values[2] * load(
+            coefficients, (first + 2) * WIDTH
+        )
+        odd += values[1] * load(coefficients, (first + 1) * WIDTH) + values[3] * load(
+            coefficients, (first + 3) * WIDTH
+        )
+    return even + odd
+
+
+@inlined
+def _add_force(
+    table: np.ndarray,
+    cells: int,
+    frames: np.ndarray,
+    x: np.ndarray,
+    y: float,
+    coefficients: np.ndarray,
+    force: np.ndarray,
+) -> None:
+    """Add one example's residual times the link's rise over a cell, along each column, times x."""
+    start, inside, along = _locate(frames, x, cells)
+    link = _link_at(table, start, 0, coefficients)
+    last_rise = _link_at(table, start, ACROSS, coefficients) - link
+    link += along * last_rise
+    first_rise = last_rise
+    if len(frames) == 2:
+        far = _link_at(table, start, (cells + 1) * ACROSS, coefficients)
+        far_rise = _link_at(table, start, (cells + 2) * ACROSS, coefficients) - far
+        first_rise = far + along * far_rise - link
+        last_rise += inside * (far_rise - last_rise)
+        link += inside * first_rise
+    for index in range(len(frames)):
+        pull = (y - link) * (last_rise if index else first_rise)
+        for axis in range(len(x)):
+            at = (index * len(x) + axis) * WIDTH
+            store(force, at, load(force, at) + x[axis] * pull)
 
 
 @inlined
@@ -90,10 +177,8 @@ def _eliminate(
     precision: float,
     lower: np.ndarray,
     column: np.ndarray,
-    out: np.ndarray,
-    at: int,
-) -> None:
-    """Factorise as LDLᵀ, by columns. `lower` holds L D, with 1 / D on its diagonal."""
+) -> Any:
+    """Factorise as LDLᵀ, by columns, and return the log evidence. `lower` has L D, and 1 / D as diagonal."""
     size = len(gram)
     product = spread(1.0)
     log_det = spread(0.0)
@@ -122,7 +207,44 @@ def _eliminate(
                 second -= scaled * load(lower, (other * size + k) * WIDTH)
             store(lower, (i * size + j) * WIDTH, first)
             store(lower, (other * size + j) * WIDTH, second)
-    store(out, at, -0.5 * (log_det + log(product) + pivot))
+    return -0.5 * (log_det + log(product) + pivot)
+
+
+@inlined
+def _blend_fit(lower: np.ndarray, share: Any, column: np.ndarray, coefficients: np.ndarray) -> None:
+    """Solve for one component's coefficients, and move `coefficients` this `share` of the way to them."""
+    size = len(lower)
+    for j in range(size - 2, -1, -1):
+        rest = load(lower, ((size - 1) * size + j) * WIDTH)
+        for i in range(size - 2, j, -1):
+            rest -= load(lower, (i * size + j) * WIDTH) * load(column, i * WIDTH)
+        fitted = rest * load(lower, (j * size + j) * WIDTH)
+        store(column, j * WIDTH, fitted)
+        before = load(coefficients, j * WIDTH)
+        store(coefficients, j * WIDTH, before + share * (fitted - before))
+
+
+@inlined
+def _fill_gram(
+    table: np.ndarray,
+    cells: int,
+    frames: np.ndarray,
+    x: np.ndarray,
+    y: np.ndarray,
+    features: np.ndarray,
+    gram: np.ndarray,
+) -> None:
+    """The last of the `features` is room for `_look_up` to run over."""
+    size = len(gram)
+    for row in range(size):
+        for entry in range(min(row + 2, size)):
+            store(gram, (row * size + entry) * WIDTH, spread(0.0))
+    for start in range(0, len(y), len(features) - 1):
+        points = min(len(features) - 1, len(y) - start)
+        for point in range(points):
+            _look_up(table, cells, frames, x[start + point], features[point])
+            store(features, ((point + 1) * size - 1) * WIDTH, spread(y[start + point]))
+        _add_products(features, points, gram)
 
 
 @kernel
@@ -134,33 +256,47 @@ def _evidence(
     cells: int,
     priors: np.ndarray,
     precisions: np.ndarray,
+    constants: np.ndarray,
     out: np.ndarray,
+    forces: np.ndarray,
 ) -> None:
     prompts, index_dim, dim, count = frames.shape
-    n = y.shape[1]
+    entries = index_dim * dim
     size = priors.shape[1]
-    t = np.empty((2, WIDTH))
-    features = aligned_empty((max(8, _FEATURE_VECTORS // size), size, WIDTH))
+    own = aligned_empty((index_dim, dim, WIDTH))
+    force = aligned_empty((index_dim, dim, WIDTH))
+    features = aligned_empty((1 + max(8, _FEATURE_VECTORS // size), size, WIDTH))
     gram = aligned_empty((size, size, WIDTH))
     lower = aligned_empty((size, size, WIDTH))
     column = aligned_empty((1, size, WIDTH))
+    coefficients = aligned_empty((1, (size + 2) // ACROSS * ACROSS, WIDTH))[0]
     for prompt in range(prompts):
         for first in range(0, count, WIDTH):
-            for row in range(size):
-                for entry in range(min(row + 2, size)):
-                    store(gram, (row * size + entry) * WIDTH, spread(0.0))
-            for start in range(0, n, len(features)):
-                points = min(len(features), n - start)
-                for point in range(points):
-                    for index in range(index_dim):
-                        projection = spread(1.0)
-                        origin = (prompt * index_dim + index) * dim * count + first
-                        for axis in range(dim):
-                            projection += x[prompt, start + point, axis] * load(frames, origin + axis * count)
-                        store(t, index * WIDTH, 0.5 * projection)
-                    _look_up(table, cells, index_dim, t, features[point])
-                    store(features, ((point + 1) * size - 1) * WIDTH, spread(y[prompt, start + point]))
-                _add_products(features, points, gram)
+            for entry in range(entries):
+                store(own, entry * WIDTH, load(frames, (prompt * entries + entry) * count + first))
+            _fill_gram(table, cells, own, x[prompt], y[prompt], features, gram)
+
+            coefficients.fill(0.0)
+            precision = spread(0.0)
+            total = spread(0.0)  # of the evidences so far, over the greatest
+            greatest = spread(-np.inf)
             for component in range(len(priors)):
-                at = (prompt * len(priors) + component) * count + first
-                _eliminate(gram, priors[component], precisions[component], lower, column, out, at)
+                value = _eliminate(gram, priors[component], precisions[component], lower, column)
+                value += constants[component]
+                store(out, (prompt * len(priors) + component) * count + first, value)
+                if len(forces):
+                    ratio = exp(-abs(value - greatest))
+                    total = where(value > greatest, total * ratio + 1.0, total + ratio)
+                    share = where(value > greatest, 1.0, ratio) / total
+                    greatest = at_least(value, greatest)
+                    precision += share * (precisions[component] - precision)
+                    _blend_fit(lower, share, column, coefficients)
+            if not len(forces):
+                continue
+
+            force.fill(0.0)
+            for point in range(y.shape[1]):
+                _add_force(table, cells, own, x[prompt, point], y[prompt, point], coefficients, force)
+            for entry in range(entries):
+                scaled = load(force, entry * WIDTH) * precision * (0.5 * cells)
+                store(forces, (prompt * entries + entry) * count + first, scaled)

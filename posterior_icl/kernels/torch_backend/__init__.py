@@ -227,19 +227,37 @@ class TorchBackend:
         )
 
     def direction_evidence(
-        self, frames: Tensor, x: Tensor, y: Tensor, table: Tensor, priors: Tensor, precisions: Tensor
-    ) -> Tensor:
+        self,
+        frames: Tensor,
+        x: Tensor,
+        y: Tensor,
+        table: Tensor,
+        priors: Tensor,
+        precisions: Tensor,
+        constants: Tensor,
+        with_force: bool,
+    ) -> tuple[Tensor, Tensor]:
         prompts, _, _, count = frames.shape
         size = priors.shape[1]
-        out = []
-        table = table[..., : size - 1].contiguous()
+        out = frames.new_empty(prompts, len(priors), count)
+        force = frames.new_empty(prompts if with_force else 0, *frames.shape[1:])
+        table = table.movedim(0, -2).flatten(-2)[..., : size - 1].contiguous()
         for part in slices(count, self.budget // (prompts * size * max(y.shape[1], size * len(priors)))):
-            features = self._fuse(chains.link_features)(frames[..., part].contiguous(), x, y, table)
+            features, slopes = self._fuse(chains.link_features)(frames[..., part].contiguous(), x, y, table)
             matrices = (features.mT @ features)[:, None] * precisions[:, None, None, None] + priors[:, None]
             matrices[..., -1, -1] += 1  # keeps the last pivot positive when the fit is exact
-            pivots = torch.linalg.cholesky_ex(matrices).L.diagonal(dim1=-2, dim2=-1)
-            out.append(-pivots[..., :-1].log().sum(-1) - 0.5 * (pivots[..., -1] ** 2 - 1))
-        return torch.cat(out, dim=-1)
+            roots = torch.linalg.cholesky_ex(matrices).L
+            pivots = roots.diagonal(dim1=-2, dim2=-1)
+            out[..., part] = (
+                constants[:, None] - pivots[..., :-1].log().sum(-1) - (pivots[..., -1] ** 2 - 1) / 2
+            )
+            if with_force:
+                fits = torch.linalg.solve_triangular(
+                    roots[..., :-1, :-1].mT, roots[..., -1:, :-1].mT, upper=True
+                )
+                shares = out[..., part].softmax(1)
+                force[..., part] = chains.link_force(features, slopes, fits, shares, precisions, x)
+        return out, force
 
 
 @cache

@@ -36,24 +36,44 @@ def series_values(coefficients: Tensor, rows: Tensor, t: Tensor, table: Tensor, 
     ).sum(-1)
 
 
-def link_features(frames: Tensor, x: Tensor, y: Tensor, table: Tensor) -> Tensor:
-    """Return the table at each frame's projections, with y as a last feature: [B, N, n, features + 1]."""
+def link_features(frames: Tensor, x: Tensor, y: Tensor, table: Tensor) -> tuple[Tensor, Tensor]:
+    """Read `table` [cells + 1] * p + [m] at each frame's projections.
+
+    Returns:
+        The features with y as a last one, [B, N, n, m + 1], and their slopes in Uᵀx, [B, p, N, n, m].
+    """
     cells = len(table) - 1
     rows = table.flatten(0, -2)
     scaled = (x[:, None] @ frames + 1).mT * (cells / 2)  # [B, p, N, n]
     cell = scaled.long().clamp_(0, cells - 1)
     inside = (scaled - cell)[..., None]
-    corner = cell[:, 0]
 
-    def along_last_axis(corner: Tensor) -> Tensor:
-        return torch.lerp(embedding(corner, rows), embedding(corner + 1, rows), inside[:, -1])
+    def along_last_axis(corner: Tensor) -> tuple[Tensor, Tensor]:
+        low = embedding(corner, rows)
+        rise = embedding(corner + 1, rows) - low
+        return low + inside[:, -1] * rise, rise
 
     if frames.shape[1] == 1:
-        features = along_last_axis(corner)
+        features, rise = along_last_axis(cell[:, 0])
+        rises = rise[:, None]
     else:
-        corner = corner * (cells + 1) + cell[:, 1]
-        features = torch.lerp(along_last_axis(corner), along_last_axis(corner + cells + 1), inside[:, 0])
-    return torch.cat([features, y[:, None, :, None].expand(*features.shape[:-1], 1)], dim=-1)
+        corner = cell[:, 0] * (cells + 1) + cell[:, 1]
+        near, near_rise = along_last_axis(corner)
+        far, far_rise = along_last_axis(corner + cells + 1)
+        features = torch.lerp(near, far, inside[:, 0])
+        rises = torch.stack([far - near, torch.lerp(near_rise, far_rise, inside[:, 0])], dim=1)
+    responses = y[:, None, :, None].expand(*features.shape[:-1], 1)
+    return torch.cat([features, responses], dim=-1), rises * (cells / 2)
+
+
+def link_force(
+    features: Tensor, slopes: Tensor, fits: Tensor, shares: Tensor, precisions: Tensor, x: Tensor
+) -> Tensor:
+    """Return the force [B, p, d, N], from each component's fit [B, C, N, m, 1] and share [B, C, N]."""
+    fit = (shares[..., None, None] * fits).sum(1)
+    residuals = features[..., -1:] - features[..., :-1] @ fit
+    pulls = (slopes @ fit[:, None] * residuals[:, None])[..., 0]
+    return (pulls @ x[:, None]).mT * (precisions @ shares)[:, None, None]
 
 
 def taps(t: Tensor, table: Tensor, level: int) -> tuple[Tensor, Tensor]:

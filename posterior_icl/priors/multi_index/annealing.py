@@ -1,4 +1,11 @@
-"""Frames from annealing on the surrogate: right for any posterior, and cheap while n is small."""
+"""Independent searches for the frames of a short prompt, which grow until they show that little is missing.
+
+Each replicate anneals its own population, so the searches share no pilot whose misses they could hide. Each
+round adds a larger population to every search, and keeps what the earlier ones found. The rounds end when
+
+- the searches agree closely on the evidence, and then their particles are the sample; or
+- many searches have found each mode that matters. The modes are then pooled in one importance sampler.
+"""
 
 import itertools
 import math
@@ -6,251 +13,309 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from ...batching import slices
 from ...inference import Batch, Particles, Targets, smc
 from ...inference.smc import log_sum_exp
-from ...inference.solver import REPLICATES
-from ...kernels import Array
+from ...inference.solver import REPLICATES, WARY_REFINEMENTS
+from ...kernels import Array, Backend
 from ...kernels.lanes import WIDTH
-from .frames import MAX_INDEX_DIM, FrameMixture, angle_count, rotate_locally
+from .frames import STRATA, FrameMixture, GramSchmidt, aligned, angle_count, closeness, log_emphasis
 from .surrogate import Links, Surrogate, cooling_schedule
 
+MOST_REPEATS = 4  # a prompt whose search was long takes up to so many times the frames, to spare it another
+
 _LEAST_SIGNAL = 0.15  # the signal-to-noise ratio of the final surrogate's last feature
+_ROUNDS = 7  # at the first refinement
+_FIRST_SIZE = 32  # particles in a search; each round doubles it
+_SLOWING = 1.4  # of the cooling, from one round to the next
+_KEPT_PER_CHOSEN = 2 * MOST_REPEATS
+_ARRAYS_A_PARTICLE = 16  # of the size of its frame
 
-_JUMP_EVERY = 4  # Metropolis steps; the others walk
-_ACCEPTANCE = 0.3  # near the best rate for a random walk
-_FIRST_SCALE, _LEAST_SCALE = 0.5, 1e-4  # of a step, as a share of the gap between two particles
-_MOST_FITTED_FRAMES = 2048  # more would not improve a mixture of eight parts
+_AGREEMENT = 0.7  # times the tolerance: the error of the evidence, over the searches, that ends the rounds
+_MARKED = 64  # draws from the posterior, whose modes are looked for in the other searches
+_VALLEY = 1.0  # in log evidence; a dip this deep between two frames puts them in different modes
+_MISSING = 0.4  # times the tolerance: the share of the posterior that may lie in modes found only once
+_MANY = 12  # searches must find half the posterior: where more are trapped, a better mode may hide from all
 
-# The first refinements fit an importance sampler to one small pilot population.
-_PILOT_REFINEMENTS = 2
-_MAX_PILOT_ANGLES = 8  # with more than this, a fitted mixture seldom covers the posterior
-_PILOT_PARTICLES = 256
-_FRAMES_PER_CHOSEN = 8  # importance draws for each frame that goes on to be weighed under the true prior
+_DRAWS_PER_CHOSEN = 8  # importance draws for each frame that goes on to be weighed under the true prior
+_MORE_DRAWS = 3  # from one round to the next, which keeps pace with the cost of the searches
+_MOST_DRAWS = 2**19
+_MOST_FITTED_FRAMES = 2048  # more would not improve the mixture
 
-# Later ones give each replicate its own population. Slow mixing, more than a lack of particles, is what
-# makes those disagree, so the moves grow and the cooling slows.
-_FIRST_MOVES, _MOVES_GROWTH = 12, 1.5
-_FIRST_FINENESS, _FINENESS_STEP = 1.5, 0.25
-_MOST_CHOSEN_PER_PARTICLE = 2
-_SAMPLE_PER_PARTICLE, _MAX_SAMPLE = 32, 2**17  # the importance sample that competes with the populations
-_LEAST_SAMPLE_ESS = 50  # under this, the sample's own effective size is too uncertain to compare
+_ACCEPTANCE = 0.8  # above the usual best, since particles in a narrow mode would otherwise stand still
+_STEP_GAIN = 2.0  # of the step's logarithm, on a gap in the acceptance
+_FIRST_STEP, _LONGEST_STEP = 0.8, 1.5  # the prior alone is stable up to 2
+_STEP_RANGE = 0.3, 1.2  # a particle's step is the first of these, plus the second times a uniform squared
+_STEP_POWER = 0.4  # of the fall in the noise's variance, by which the step shrinks in advance
+# Trajectories are chaotic, but any force keeps them valid. With rounded kicks they forget rounding errors,
+# so that an answer does not depend on the order of the examples.
+_KICK_UNIT = 2.0**-5
 
 
-class FrameSearch:
-    """Samples the frames of some `Links` under their surrogates, for a batch that is `on_device`.
+class Searches:
+    """The rounds for the frames of one `Links`, of which `count` or more will be chosen for each replicate.
 
-    The particles have the state "frames" [B, p, d, M] and "log_evidence" [B, C, M], that of each component.
+    `run` fills `found`, in the form of `Annealer.weighed`. For each prompt it sets the `ess` of the draws
+    behind them, and how many `repeats` of `count` are worth taking.
     """
 
-    def __init__(self, links: Links, batch: Batch, keys: Array) -> None:
-        self.links = links
-        self.backend = batch.backend
-        self.log_weights = batch.backend.put(np.log(links.weights)[:, None])
+    def __init__(self, links: Links, batch: Batch, tolerance: float, refinement: int, count: int) -> None:
+        self._links = links
         self._batch = batch
+        self._backend = backend = batch.backend
+        # A refinement repeats the rounds of the last, and may go further.
+        self._levels = range(_ROUNDS + refinement // 2)
+        self._least_level = min(refinement, WARY_REFINEMENTS)
+        self._chosen = REPLICATES * count
+        self._most_missing = _MISSING * tolerance
+        self._agreeing_ess = (_AGREEMENT * tolerance) ** -2 * 2 ** max(refinement - 1, 0)
+        self._first_size = max(_FIRST_SIZE, _rounded_up(count / 2 ** (refinement + 1), WIDTH))
+        self._kept = max(2 * _FIRST_SIZE, _rounded_up(_KEPT_PER_CHOSEN * count, WIDTH))
+
+        prompts = len(batch.keys)
+        state = {
+            "frames": backend.full((prompts, links.index_dim, links.dim, REPLICATES * self._kept), 0.0),
+            "log_joint": backend.full((prompts, len(links.positions), REPLICATES * self._kept), 0.0),
+        }
+        self.found = Particles(backend.full((prompts, REPLICATES, self._kept), -math.inf), state)
+        self.ess = backend.full((prompts,), 0.0)
+        self.repeats = np.ones(prompts, dtype=int)
+
+    def run(self) -> None:
+        rows = np.arange(len(self._batch.keys))
+        per_particle = _ARRAYS_A_PARTICLE * self._links.dim * self._links.index_dim
+        for level in self._levels:
+            self.repeats[rows] = min(2 ** max(level - self._least_level, 0), MOST_REPEATS)
+            size = self._first_size * 2**level
+            parts = slices(len(rows), self._backend.budget // (REPLICATES * size * per_particle))
+            rows = np.concatenate([self._round(level, size, rows[part]) for part in parts])
+            if not len(rows):
+                return
+
+    def _round(self, level: int, size: int, rows: np.ndarray) -> np.ndarray:
+        """Add `size` particles to each search of these prompts, and return the prompts that need more."""
+        backend = self._backend
+        annealer = self._annealer(rows, 2 * level)
+        schedule = cooling_schedule(self._links, self._batch.y.shape[1], _LEAST_SIGNAL, _SLOWING**level)
+        every = self._with_earlier(annealer.anneal(schedule, REPLICATES, size), level, rows)
+        self.found[rows] = found = self._thinned(annealer, every)
+        if level < self._least_level:
+            return rows
+
+        shares = Particles(found.log_mean).weights
+        variance = (REPLICATES * (shares * shares).sum(1) - 1) / (REPLICATES - 1)  # of the evidence, relative
+        self.ess[rows] = ess = 1 / (variance + 1 / (REPLICATES * size))
+        found_once, found_seldom = rare_shares(annealer, schedule[-1], found)
+        is_found = (found_once <= self._most_missing) & (found_seldom <= 0.5)
+        is_done, is_found = backend.get(backend.xp.stack([ess >= self._agreeing_ess, is_found]))
+        if len(pooling := np.flatnonzero(is_found & ~is_done)):
+            is_done[pooling] = self._pool_modes(level, rows[pooling], every[pooling], schedule[-1])
+        return rows[~is_done]
+
+    def _annealer(self, rows: np.ndarray, stream: int) -> "Annealer":
+        batch = self._batch
+        keys = self._backend.derive(self._backend.derive(batch.keys[rows], self._links.positions[0]), stream)
+        return Annealer(self._links, self._backend, batch.x[rows], batch.y[rows], keys)
+
+    def _thinned(self, annealer: "Annealer", particles: Particles) -> Particles:
+        """Return as many weighted particles as are kept."""
+        log_rates = log_emphasis(particles)
+        kept = annealer.resample(particles.updated(log_rates, log_rates=log_rates), self._kept)
+        log_weights = kept.updated(-kept.state["log_rates"]).log_weights
+        return Particles(log_weights, {name: kept.state[name] for name in particles.state})
+
+    def _with_earlier(self, new: Particles, level: int, rows: np.ndarray) -> Particles:
+        """Join a round to the earlier ones. Each counts by its effort, so that no find is thrown away."""
+        if not level:
+            return new
+        efforts = (2 * _SLOWING) ** np.arange(level + 1)
+        share = efforts[-1] / efforts.sum()
+        size = self._kept + new.log_weights.shape[2]
+        earlier, new = (
+            Particles(part.log_weights + math.log(weight * size / part.log_weights.shape[2]), part.state)
+            for part, weight in ((self.found[rows], 1 - share), (new, share))
+        )
+        return earlier.joined(new)
+
+    def _pool_modes(self, level: int, rows: np.ndarray, every: Particles, surrogate: Surrogate) -> np.ndarray:
+        """Draw from a mixture fitted to all the searches. Keep the samples that are good, and say which."""
+        backend = self._backend
+        annealer = self._annealer(rows, 2 * level + 1)
+        softened = Particles(every.log_weights / 2, every.state).in_runs(1)  # so that every search has a say
+        guide = annealer.resample(softened, min(softened.log_weights.shape[2], _MOST_FITTED_FRAMES))
+        mixture = FrameMixture.fit(backend, guide.state["frames"])
+        extra_rounds = level - self._least_level
+        count = min(_DRAWS_PER_CHOSEN * self._chosen * _MORE_DRAWS**extra_rounds, _MOST_DRAWS)
+        frames = mixture.draw(annealer.next_keys(), _rounded_up(count, REPLICATES * STRATA))
+        sample = annealer.weighed(surrogate, frames, -mixture.log_density(frames)[:, None])
+
+        # The searches' own particles show the weights in any mode that the mixture has left out.
+        found = self.found[rows].in_runs(1)
+        log_ratios = log_sum_exp(found.state["log_joint"], axis=1) - mixture.log_density(
+            found.state["frames"]
+        )
+        log_usual_weight = found.updated(log_ratios).log_total - found.log_total
+        ess = backend.xp.minimum(sample.ess, backend.xp.exp(sample.log_total - log_usual_weight))[:, 0]
+        is_good = backend.get(
+            ess >= min(self._chosen * (2 if extra_rounds else 1), count / _DRAWS_PER_CHOSEN)
+        )
+        if len(good := np.flatnonzero(is_good)):
+            self.found[rows[good]] = self._thinned(annealer, sample.in_runs(REPLICATES))[good]
+            self.ess[rows[good]] = ess[good]
+        return is_good
+
+
+def rare_shares(annealer: "Annealer", surrogate: Surrogate, found: Particles) -> tuple[Array, Array]:
+    """Return the shares [B] of the posterior in modes that one search found, and that under `_MANY` did.
+
+    The first is Good and Turing's estimate of the share that none found. Some draws are marked, and a
+    search has found a draw's mode if the evidence has no valley halfway to its own nearest particle.
+    """
+    backend = annealer.backend
+    xp = backend.xp
+    marked = annealer.resample(found.in_runs(1), _MARKED).state
+    frames = found.state["frames"]
+    prompts, _, size = found.log_weights.shape
+    by_search = closeness(marked["frames"], frames).reshape(prompts, _MARKED, REPLICATES, size)
+    nearest = xp.argmax(by_search, axis=3)
+    ranked = xp.argsort(-xp.take_along_axis(by_search, nearest[..., None], axis=3)[..., 0], axis=2)
+    asked = xp.stack([ranked[..., 1], ranked[..., _MANY - 1]], axis=2)  # the first is the draw's own
+    positions = size * asked + xp.take_along_axis(nearest, asked, axis=2)
+    starts = xp.repeat(marked["frames"], 2, axis=-1)
+    ends = aligned(backend.take(frames, positions.reshape(prompts, -1)), starts)
+    halfway, _ = annealer.evaluate(surrogate, GramSchmidt(starts + ends).frames)
+    log_halfway = log_sum_exp(halfway, axis=1).reshape(prompts, _MARKED, 2)
+    is_apart = log_halfway < log_sum_exp(marked["log_joint"], axis=1)[..., None] - _VALLEY
+    shares = xp.mean(xp.astype(is_apart, xp.float64), axis=1)
+    return shares[:, 0], shares[:, 1]
+
+
+class Annealer:
+    """Samples the frames of some `Links` under their surrogates, for examples and keys on the backend."""
+
+    def __init__(self, links: Links, backend: Backend, x: Array, y: Array, keys: Array) -> None:
+        self.links = links
+        self.backend = backend
+        self._examples = x, y
         self._keys = keys
         self._key_count = itertools.count()
 
     def next_keys(self) -> Array:
         return self.backend.derive(self._keys, next(self._key_count))
 
-    def log_evidence(self, surrogate: Surrogate, frames: Array) -> Array:
-        """Return the surrogate's log evidence for each component and frame, [B, C, M]."""
-        *model, constants = map(self.backend.constant, vars(surrogate).values())
-        return self.backend.direction_evidence(frames, self._batch.x, self._batch.y, *model) + constants
+    def evaluate(self, surrogate: Surrogate, frames: Array, with_force: bool = False) -> tuple[Array, Array]:
+        """Return what `Backend.direction_evidence` does, for frames [B, p, d, M]."""
+        table, priors, precisions, constants = map(self.backend.constant, vars(surrogate).values())
+        x, y = self._examples
+        return self.backend.direction_evidence(frames, x, y, table, priors, precisions, constants, with_force)
 
-    def log_target(self, log_evidence: Array) -> Array:
-        """Return the log evidence of the mixture of the components, [B, M]."""
-        return log_sum_exp(log_evidence + self.log_weights, axis=1)
+    def weighed(self, surrogate: Surrogate, frames: Array, log_weights: Array) -> Particles:
+        """Return frames under the surrogate's posterior, from the log weights [B, R, N] that they have.
 
-    def anneal(self, schedule: Sequence[Surrogate], runs: int, size: int, moves: int) -> Particles:
-        """Take runs of `size` uniform frames through the schedule, with so many `moves` at each step."""
+        Their state is "frames" [B, p, d, M] and "log_joint" [B, C, M], each component's evidence × weight.
+        """
+        log_joint, _ = self.evaluate(surrogate, frames)
+        particles = Particles(log_weights, {"frames": frames, "log_joint": log_joint})
+        return particles.updated(log_sum_exp(log_joint, axis=1))
+
+    def anneal(self, schedule: Sequence[Surrogate], runs: int, size: int) -> Particles:
+        """Take runs of `size` uniform frames through the schedule, and return them `weighed` at its end."""
         prompts = len(self._keys)
-        uniform = FrameMixture.uniform(self.backend, prompts, self.links.dim)
-        frames = uniform.draw(self.next_keys(), self.links.index_dim, runs * size)
+        shape = prompts, self.links.index_dim, self.links.dim, runs * size
+        vectors = self.backend.normals(self.next_keys(), math.prod(shape[1:])).reshape(shape)
         zeros = self.backend.full((prompts, runs * size), 0.0)
-        start = Particles(zeros, {"frames": frames, "log_target": zeros}).in_runs(runs)
-        end = smc(start, _Cooling(self, schedule, moves), self.backend)
-        frames = end.state["frames"]
-        return Particles(
-            end.log_weights, {"frames": frames, "log_evidence": self.log_evidence(schedule[-1], frames)}
-        )
+        start = Particles(zeros, {"vectors": vectors, "log_target": zeros}).in_runs(runs)
+        end = smc(start, _Cooling(self, schedule[:-1]), self.backend)
+        log_weights = end.updated(-end.state["log_target"]).log_weights
+        return self.weighed(schedule[-1], GramSchmidt(end.state["vectors"]).frames, log_weights)
 
     def resample(self, particles: Particles, count: int) -> Particles:
         uniforms = self.backend.uniforms(self.next_keys(), particles.log_weights.shape[1])
         return particles.resampled(uniforms, self.backend, count)
 
-    def importance_sample(self, surrogate: Surrogate, guide: Particles, count: int) -> Particles:
-        """Draw independent frames from a mixture fitted to `guide`, so that no error carries over from it."""
-        pooled = guide.in_runs(1)
-        equal = self.resample(pooled, min(pooled.log_weights.shape[2], _MOST_FITTED_FRAMES))
-        mixture = FrameMixture.fit(self.backend, equal.state["frames"])
-        frames = mixture.draw(self.next_keys(), self.links.index_dim, count)
-        log_evidence = self.log_evidence(surrogate, frames)
-        log_weights = self.log_target(log_evidence) - mixture.log_density(frames)
-        return Particles(log_weights, {"frames": frames, "log_evidence": log_evidence}).in_runs(REPLICATES)
-
-    def sample(self, refinement: int, wanted: int) -> Particles:
-        """Return a run for each replicate, with enough particles in all to choose `wanted` from."""
-        links = self.links
-        n = self._batch.y.shape[1]
-        if refinement < _PILOT_REFINEMENTS and angle_count(links.dim, links.index_dim) <= _MAX_PILOT_ANGLES:
-            schedule = cooling_schedule(links, n, _LEAST_SIGNAL)
-            pilot = self.anneal(schedule, 1, _PILOT_PARTICLES, moves=2 * (1 + refinement))
-            count = _rounded_up(_FRAMES_PER_CHOSEN * wanted * (1 + refinement), WIDTH * REPLICATES)
-            return self.importance_sample(schedule[-1], pilot, count)
-        schedule = cooling_schedule(links, n, _LEAST_SIGNAL, _FIRST_FINENESS + _FINENESS_STEP * refinement)
-        enough = _rounded_up(wanted / REPLICATES / _MOST_CHOSEN_PER_PARTICLE, WIDTH)
-        size = max(WIDTH * (2**refinement // 2), enough)
-        populations = self.anneal(schedule, REPLICATES, size, round(_FIRST_MOVES * _MOVES_GROWTH**refinement))
-        softened = Particles(populations.log_weights / 2, populations.state)  # so that every run has a say
-        count = min(_SAMPLE_PER_PARTICLE * REPLICATES * size, _MAX_SAMPLE)
-        return self._steadier(populations, self.importance_sample(schedule[-1], softened, count))
-
-    def _steadier(self, populations: Particles, sample: Particles) -> Particles:
-        """Return, for each prompt, whichever of the two has the more even weights.
-
-        Where a mode appears abruptly, populations weigh it erratically, and a sample around it does better.
-        The sample is refused if it has less evidence, since it may then have left modes out.
-        """
-        size = populations.log_weights.shape[2]
-        thinned = self.resample(sample, size)
-        challenger = thinned.in_runs(1)
-        incumbent = populations.in_runs(1)
-        error = (incumbent.ess / size) ** -0.5
-        is_better = (challenger.ess > incumbent.ess) & (challenger.log_total > incumbent.log_total - error)
-        is_better &= sample.in_runs(1).ess > _LEAST_SAMPLE_ESS
-
-        def choose(one: Array, other: Array) -> Array:
-            return self.backend.xp.where(is_better.reshape(-1, *[1] * (one.ndim - 1)), one, other)
-
-        state = {name: choose(values, populations.state[name]) for name, values in thinned.state.items()}
-        return Particles(choose(thinned.log_weights, populations.log_weights), state)
-
 
 class _Cooling(Targets):
-    """The posteriors over the frames under each surrogate of a schedule."""
+    """The posteriors over the frames under each surrogate of a schedule.
 
-    def __init__(self, search: FrameSearch, schedule: Sequence[Surrogate], moves: int) -> None:
-        self._search = search
-        self._backend = search.backend
+    A particle is p standard normal "vectors", whose `GramSchmidt` frame is uniform. They move freely.
+    """
+
+    def __init__(self, annealer: Annealer, schedule: Sequence[Surrogate]) -> None:
+        self._annealer = annealer
+        self._backend = annealer.backend
         self._waiting = list(schedule)
-        self._moves = moves
-        self._scale = None
-        self.is_finished = False
+        self._leaps = max(2, round(math.sqrt(angle_count(annealer.links.dim, annealer.links.index_dim))))
+        self._step = None  # [B], over the noise's variance to `_STEP_POWER`
+        self.is_finished = not schedule
 
-    def _log_target(self, frames: Array) -> Array:
-        return self._search.log_target(self._search.log_evidence(self._surrogate, frames))
+    def _evaluate(self, vectors: Array) -> tuple[Array, Array]:
+        """Return the log joint [B, C, M], and the force on the vectors, which includes their prior's."""
+        frames = GramSchmidt(vectors)
+        log_joint, force = self._annealer.evaluate(self._surrogate, frames.frames, with_force=True)
+        force = frames.pull_back(force)
+        force -= vectors
+        return log_joint, force
 
     def reweight(self, particles: Particles) -> Particles:
         self._surrogate = self._waiting.pop(0)
         self.is_finished = not self._waiting
-        log_target = self._log_target(particles.state["frames"])
-        return particles.updated(log_target - particles.state["log_target"], log_target=log_target)
+        log_joint, force = self._evaluate(particles.state["vectors"])
+        log_target = log_sum_exp(log_joint, axis=1)
+        return particles.updated(
+            log_target - particles.state["log_target"], log_target=log_target, force=force
+        )
 
     def uniforms(self, runs: int) -> Array:
-        return self._backend.uniforms(self._search.next_keys(), runs)
+        return self._backend.uniforms(self._annealer.next_keys(), runs)
 
     def move(self, particles: Particles) -> Particles:
-        xp = self._backend.xp
-        sample = frames = particles.state["frames"]
+        backend = self._backend
+        xp = backend.xp
+        vectors = particles.state["vectors"]
         log_target = particles.state["log_target"]
-        scale = self._backend.full((len(frames),), _FIRST_SCALE) if self._scale is None else self._scale
-        # Each half jumps by a mixture fitted to the other, since one fitted to a particle itself would
-        # push it out of its mode.
-        mixture = FrameMixture.fit(self._backend, xp.concat(_halves(sample)[::-1]))
-        for move in range(self._moves):
-            is_walk = move % _JUMP_EVERY > 0
-            if is_walk:
-                proposed = rotate_locally(self._backend, frames, sample, scale, self._search.next_keys())
-                log_ratio = 0.0
-            else:
-                proposed, log_ratio = self._jump(mixture, frames)
-            log_proposed = self._log_target(proposed)
-            threshold = xp.log(self._backend.uniforms(self._search.next_keys(), frames.shape[-1]))
-            accepted = log_proposed - log_target + log_ratio > threshold
-            frames = xp.where(accepted[:, None, None], proposed, frames)
-            log_target = xp.where(accepted, log_proposed, log_target)
-            if is_walk:
-                rate = xp.mean(xp.astype(accepted, xp.float64), axis=1)
-                scale = xp.clip(scale * xp.exp(2 * (rate - _ACCEPTANCE)), _LEAST_SCALE, 1.0)
-        self._scale = scale
-        return particles.updated(frames=frames, log_target=log_target)
+        prompts, count = log_target.shape
+        unit = float(self._surrogate.precisions.max()) ** -_STEP_POWER
+        step = backend.full((prompts, 1), _FIRST_STEP) if self._step is None else self._step * unit
+        uniforms = backend.uniforms(self._annealer.next_keys(), 2 * count)
+        least, spread = _STEP_RANGE
+        steps = step * (least + spread * uniforms[:, :count] ** 2)
+        momenta = backend.normals(self._annealer.next_keys(), math.prod(vectors.shape[1:])).reshape(
+            vectors.shape
+        )
 
-    def _jump(self, mixture: FrameMixture, frames: Array) -> tuple[Array, Array]:
-        """Return independent proposals and the log ratio of their densities. The mixture has 2B rows."""
+        energy = _energy(vectors, momenta) - log_target
+        moved, log_moved = self._leapfrog(vectors, momenta, particles.state["force"], steps[:, None, None])
+        is_accepted = energy - (_energy(moved, momenta) - log_moved) > xp.log(uniforms[:, count:])
+        rate = xp.mean(xp.astype(is_accepted, xp.float64), axis=1, keepdims=True)
+        self._step = xp.clip(step * xp.exp(_STEP_GAIN * (rate - _ACCEPTANCE)), None, _LONGEST_STEP) / unit
+        return particles.updated(
+            vectors=xp.where(is_accepted[:, None, None], moved, vectors),
+            log_target=xp.where(is_accepted, log_moved, log_target),
+        )
+
+    def _leapfrog(self, vectors: Array, momenta: Array, force: Array, steps: Array) -> tuple[Array, Array]:
+        """Return the end of each trajectory and its log target. The `momenta` are updated in place."""
         xp = self._backend.xp
-        prompts, index_dim, _, count = frames.shape
-        keys = xp.concat([self._search.next_keys(), self._search.next_keys()])
-        proposed = mixture.draw(keys, index_dim, count // 2)
-        log_ratio = mixture.log_density(xp.concat(_halves(frames))) - mixture.log_density(proposed)
+        in_units = steps * (0.5 / _KICK_UNIT)
+        half_kick = xp.round(force * in_units) * _KICK_UNIT
+        for _ in range(self._leaps):
+            momenta += half_kick
+            vectors = vectors + steps * momenta
+            log_joint, force = self._evaluate(vectors)
+            half_kick = xp.round(force * in_units) * _KICK_UNIT
+            momenta += half_kick
+        return vectors, log_sum_exp(log_joint, axis=1)
 
-        def side_by_side(values: Array) -> Array:
-            return xp.concat([values[:prompts], values[prompts:]], axis=-1)
 
-        return side_by_side(proposed), side_by_side(log_ratio)
+def _energy(vectors: Array, momenta: Array) -> Array:
+    return (vectors * vectors + momenta * momenta).sum((1, 2)) / 2
 
 
-def annealed_frames(
-    groups: Sequence[Links], batch: Batch, refinement: int, count: int
-) -> tuple[Particles, Array]:
-    """Choose `count` pairs of a frame and a component for each replicate.
-
-    Returns:
-        The pairs, as `MultiIndexSolver` takes them, and the effective size [B] of the sample that they
-        were chosen from.
-    """
-    backend = batch.backend
-    xp = backend.xp
-    prompts = len(batch.keys)
-    by_component: dict[int, Particles] = {}
-    log_masses = []
-    for links in groups:
-        search = FrameSearch(links, batch, backend.derive(batch.keys, links.positions[0]))
-        sample = search.sample(refinement, REPLICATES * count)
-        log_mass = sample.log_weights - math.log(sample.log_weights.shape[2])
-        log_masses.append(log_mass.reshape(prompts, -1))
-        log_evidence = sample.state["log_evidence"]
-        log_target = search.log_target(log_evidence)
-        frames = padded(sample.state["frames"])
-        for index, component in enumerate(links.positions):
-            log_joint = log_evidence[:, index] + search.log_weights[index]
-            state = {"frames": frames, "component": 0 * log_joint + component, "log_joint": log_joint}
-            by_component[component] = Particles(log_mass, state).updated(log_joint - log_target)
-
-    # Listing the pairs component by component makes the resampling stratified in the components.
-    pairs = _joined(xp, [by_component[component] for component in sorted(by_component)])
-    chosen = pairs.resampled(backend.uniforms(backend.derive(batch.keys, -1), REPLICATES), backend, count)
-    # The true evidence of a pair will take the place of the surrogate's.
-    log_factors = math.log(pairs.log_weights.shape[2] / count) - chosen.state["log_joint"]
-    return chosen.updated(log_factors), Particles(xp.concat(log_masses, axis=1)).ess
+def _rounded_up(value: float, unit: int) -> int:
+    return unit * math.ceil(value / unit)
 
 
 def on_device(batch: Batch) -> Batch:
     """Return the batch with arrays of its backend, where they stay until the answer is ready."""
     arrays = map(batch.backend.put, (batch.x, batch.y, batch.x_query, batch.keys))
     return Batch(*arrays, backend=batch.backend, plan=batch.plan)  # type: ignore[misc]
-
-
-def padded(frames: Array) -> Array:
-    """Return frames [B, p, d, N] with `MAX_INDEX_DIM` columns. A component ignores those that it lacks."""
-    return frames[:, np.minimum(np.arange(MAX_INDEX_DIM), frames.shape[1] - 1)]
-
-
-def _joined(xp: Array, parts: list[Particles]) -> Particles:
-    """Return runs that each hold the particles of the same run in all the parts."""
-
-    def join(arrays: list[Array]) -> Array:
-        by_run = [each.reshape(*each.shape[:-1], REPLICATES, -1) for each in arrays]
-        return xp.concat(by_run, axis=-1).reshape(*arrays[0].shape[:-1], -1)
-
-    state = {name: join([part.state[name] for part in parts]) for name in parts[0].state}
-    return Particles(xp.concat([part.log_weights for part in parts], axis=2), state)
-
-
-def _halves(frames: Array) -> list[Array]:
-    half = frames.shape[-1] // 2
-    return [frames[..., :half], frames[..., half:]]
-
-
-def _rounded_up(value: float, unit: int) -> int:
-    return unit * math.ceil(value / unit)

@@ -15,9 +15,9 @@ from ...kernels.numba_backend import derive, example_order
 from ..wavelet.features import project
 from ..wavelet.regression import series_regressions
 from ..wavelet.truncation import Truncation
-from .annealing import FrameSearch, on_device, padded
+from .annealing import Annealer, on_device
 from .chart import Chart, with_swapped_columns
-from .frames import MAX_INDEX_DIM, angle_count, log_volume
+from .frames import MAX_INDEX_DIM, angle_count, log_volume, padded
 from .modes import Modes, best_log_mass, find_modes, starting_frames, united
 from .surrogate import Links, cooling_schedule
 
@@ -25,7 +25,7 @@ _SEARCHES = 6  # after which a prompt whose best mode was never reached twice is
 _AGREEMENT = 2.0  # in log evidence, within which two searches have reached the same mode
 _SEARCH_STREAM = -10  # and downwards, apart from the keys of the draws
 
-# A first search. Each level doubles the examples, the particles and the steps, and adds moves and starts.
+# A first search. Each level doubles the examples, particles and steps, cools more slowly and adds starts.
 _PILOT_EXAMPLES, _EXAMPLES_PER_ANGLE = 32, 8  # enough to tell roughly where the modes are
 _PILOT_PARTICLES = 128
 _PILOT_SIGNAL = 1.0  # the signal-to-noise ratio of the surrogate's last feature
@@ -124,11 +124,11 @@ def _starts(groups: Sequence[Links], batch: Batch, level: int) -> list[tuple[np.
     backend = batch.backend
     by_component: dict[int, list[np.ndarray]] = {}
     for links in groups:
-        search = FrameSearch(links, batch, backend.derive(batch.keys, links.positions[0]))
-        schedule = cooling_schedule(links, batch.y.shape[1], _PILOT_SIGNAL)
-        state = search.anneal(schedule, 1, _PILOT_PARTICLES * 2**level, moves=2 * (1 + level)).state
+        annealer = Annealer(links, backend, batch.x, batch.y, backend.derive(batch.keys, links.positions[0]))
+        schedule = cooling_schedule(links, batch.y.shape[1], _PILOT_SIGNAL, 1 + level / 2)
+        state = annealer.anneal(schedule, 1, _PILOT_PARTICLES * 2**level).state
         frames = backend.get(state["frames"]).transpose(0, 3, 2, 1)
-        best_first = (-backend.get(state["log_evidence"]).max(axis=1)).argsort(kind="stable")
+        best_first = (-backend.get(state["log_joint"]).max(axis=1)).argsort(kind="stable")
         starts = [
             starting_frames(it[order], _STARTS + 2 * level)
             for it, order in zip(frames, best_first, strict=True)

@@ -1,6 +1,7 @@
 """The solver of the multi-index prior: sample frames, then treat each as a Besov regression."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -8,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ...batching import map_points, slices
-from ...inference import Batch, Conditioned, Diagnostics, GaussianMixture, Particles, Solver
+from ...inference import Batch, Conditioned, Diagnostics, GaussianMixture, Particles, Solver, derive
 from ...inference.smc import log_sum_exp
 from ...inference.solver import REPLICATES, WARY_REFINEMENTS
 from ...inference.uniform_regression import ExpectationPropagation, lack_of_fit
@@ -16,7 +17,8 @@ from ...kernels import Array, Backend
 from ..wavelet.features import project
 from ..wavelet.regression import SeriesRegression, series_regressions, values_per_regression
 from ..wavelet.truncation import Truncation, Truncator
-from .annealing import annealed_frames, on_device
+from .annealing import MOST_REPEATS, Searches, on_device
+from .frames import log_emphasis, padded
 from .laplace import laplace_frames, pilot_length
 from .surrogate import Links
 
@@ -80,8 +82,8 @@ class MultiIndexSolver(Solver):
 
     def values_per_prompt(self, plan: Any, n: int, points: int, refinement: int) -> int:
         frames = self.draws(refinement)
-        search = _CANDIDATES_PER_FRAME * frames * 2**refinement + 8 * n
-        return search * self.prior.dim + frames * points
+        search = _CANDIDATES_PER_FRAME * frames + 8 * n
+        return search * self.prior.dim + MOST_REPEATS * frames * points
 
     def can_afford(self, plan: tuple[Truncation, ...], n: int, refinement: int) -> bool:
         work = max(_values_per_frame(truncation, n, 0, refinement) for truncation in plan)
@@ -119,39 +121,75 @@ class MultiIndexSolver(Solver):
         )
         least_residual = xp.min(xp.where(is_own, squared_residual.reshape(shape), math.inf), axis=(1, 3))
         lack = lack_of_fit(least_residual, batch.y.shape[1])
-        missed_mode = refinement < WARY_REFINEMENTS and xp.min(lack, axis=1, keepdims=True) > 1
+        missed = (xp.min(lack, axis=1) > 1) & (refinement < WARY_REFINEMENTS)
         return Conditioned(
             by_replicate.log_weights,
             mean.swapaxes(1, 2) + centre[:, None],
             variance,
-            Diagnostics(ess, missed_mode, lack),
+            Diagnostics(ess, missed[:, None], lack),
             regressions.mixtures,
         )
 
     def _sample_pairs(self, batch: Batch, placed: Batch, refinement: int) -> tuple[Particles, Array]:
-        """Return the pairs, and a cap [B] on each prompt's effective sample size."""
+        """Return the pairs, and the effective size [B] of the draws that they were chosen from."""
         backend = batch.backend
         count = self.draws(refinement) // REPLICATES
         n = batch.y.shape[1]
-        keys = backend.derive(placed.keys, refinement)
         is_annealed = refinement > _LAST_LAPLACE_REFINEMENT and n <= _MAX_ANNEALED_N
         if is_annealed or n <= self._longest_short:
-            return annealed_frames(self._groups, replace(placed, keys=keys), refinement, count)
+            return self._searched_pairs(placed, refinement, count)
 
         count = max(count, 2)
-        on_host = replace(batch, keys=backend.get(keys))
+        on_host = replace(batch, keys=derive(batch.keys, refinement))
         found, is_sharp = laplace_frames(self.prior, self._groups, on_host, refinement, count)
-        log_weights = backend.put(found.log_weights)
         state = {name: backend.put(values) for name, values in found.state.items()}
-        most_ess = backend.full((len(keys),), math.inf)
+        pairs = Particles(backend.put(found.log_weights), state)
+        most_ess = backend.full((len(is_sharp),), math.inf)
         if len(rows := np.flatnonzero(~is_sharp)):
-            annealed, most_ess[rows] = annealed_frames(
-                self._groups, on_device(on_host[rows]), refinement, count
-            )
-            log_weights[rows] = annealed.log_weights
-            for name, values in state.items():
-                values[rows] = annealed.state[name]
-        return Particles(log_weights, state), most_ess
+            searched, most_ess[rows] = self._searched_pairs(placed[rows], refinement, count)
+            pairs = pairs.filled_up(searched.log_weights.shape[2], backend)
+            pairs[rows] = searched
+        return pairs, most_ess
+
+    def _searched_pairs(self, batch: Batch, refinement: int, count: int) -> tuple[Particles, Array]:
+        backend = batch.backend
+        xp = backend.xp
+        searches = [Searches(links, batch, self.tolerance, refinement, count) for links in self._groups]
+        by_component: dict[int, Particles] = {}
+        for links, each in zip(self._groups, searches, strict=True):
+            each.run()
+            by_component |= zip(links.positions, _candidates(links, each.found), strict=True)
+
+        # Listing the pairs component by component makes the resampling stratified in the components.
+        candidates = Particles.joined(*(by_component[component] for component in sorted(by_component)))
+        uniforms = backend.uniforms(backend.derive(batch.keys, -1 - refinement), REPLICATES)
+
+        def chosen(rows: np.ndarray | slice, size: int) -> Particles:
+            some = candidates[rows].resampled(uniforms[rows], backend, size)
+            # The true evidence of a pair will take the place of the surrogate's.
+            return some.updated(math.log(len(by_component) / size) - some.state["log_rate"])
+
+        sizes = count * np.max([each.repeats for each in searches], axis=0)
+        *smaller, largest = np.unique(sizes).tolist()
+        pairs = chosen(slice(None), largest)
+        for size in smaller:
+            rows = np.flatnonzero(sizes == size)
+            pairs[rows] = chosen(rows, size).filled_up(largest, backend)
+
+        shares = Particles(xp.concat([each.found.in_runs(1).log_total for each in searches], axis=1)).weights
+        return pairs, 1 / (shares**2 / xp.stack([each.ess for each in searches], axis=1)).sum(1)
+
+
+def _candidates(links: Links, found: Particles) -> Iterator[Particles]:
+    """Pair the frames with each component. A pair's weight is its "log_rate" times that for the prior."""
+    log_joint = found.state["log_joint"]
+    log_target = log_sum_exp(log_joint, axis=1)
+    log_rates = log_joint + log_emphasis(found)[:, None]
+    frames = padded(found.state["frames"])
+    for index, component in enumerate(links.positions):
+        log_rate = log_rates[:, index]
+        state = {"frames": frames, "component": 0 * log_rate + component, "log_rate": log_rate}
+        yield Particles(found.log_weights, state).updated(log_rate - log_target)
 
 
 @dataclass(frozen=True)
@@ -241,7 +279,10 @@ class _FrameRegressions:
         if len(to_refine):
             fit.refine(to_refine, *_FIT)
         log_likelihood, squared_residual = fit.log_likelihood(rows)
-        keys = backend.derive(self._keys[prompt], pairs % self._per_prompt)
+        # By replicate and place, since the length of a run depends on the rest of the batch.
+        in_run = self._per_prompt // REPLICATES
+        numbers = pairs % in_run * REPLICATES + pairs // in_run % REPLICATES
+        keys = backend.derive(self._keys[prompt], numbers)
         draws = fit.sample(slice(None), keys, 1, _coefficient_draws(truncation, self._refinement))
         particles = Particles(draws.log_weights + log_likelihood[:, None, None])
         coefficients = fit.mean[..., None] + draws.state["offsets"]

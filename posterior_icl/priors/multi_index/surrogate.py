@@ -12,6 +12,7 @@ import numpy as np
 
 from ...inference.uniform_regression import UNIFORM_VARIANCE
 from ...kernels import HOST
+from ...kernels.lanes import ACROSS
 from ..wavelet.features import TermValues
 from ..wavelet.series import Series
 from ..wavelet.truncation import Truncation
@@ -26,9 +27,9 @@ _TERMS_LOG2 = 8  # of each series, from which the principal components are taken
 _EDGE_DENSITY = 0.02  # added to that of the projections, so that the ends of their range count too
 _JITTER = 1e-4  # of a feature's posterior variance, added to its prior's to keep that invertible
 
-_SIGNAL_ON_THE_WAY = 1.0  # the signal-to-noise ratio of the last feature, before the final temperature
-_COOLING = 2.2  # over the root of the angles: the fall in variance that keeps half the effective sample
-_NEAR_THE_NOISE = 1.3  # from this many times its variance, one more step reaches the true noise
+_SIGNAL_ON_THE_WAY, _LAST_SIGNAL_ON_THE_WAY = 1.0, 0.4  # the signal-to-noise ratio of the last feature
+_HEAT = 12  # sets the first noise, under which uniform frames keep most of their effective size
+_COOLING = 4.4  # over the angles: the relative fall in the noise's variance from one step to the next
 
 
 @dataclass(frozen=True)
@@ -47,13 +48,13 @@ class Links:
 class Surrogate:
     """The model for prompts of one length, at the priors' noise plus some more.
 
-    Its log evidence is `constants` plus what `Backend.direction_evidence` makes of the other fields.
+    Its fields are the arguments of `Backend.direction_evidence`.
     """
 
     table: np.ndarray
     priors: np.ndarray  # [C, m + 1, m + 1]: the quadratic form of the prior, bordered by its mean
     precisions: np.ndarray  # [C]
-    constants: np.ndarray  # [C, 1]
+    constants: np.ndarray  # [C], with the log of each component's weight
 
 
 @lru_cache(maxsize=256)
@@ -63,12 +64,20 @@ def cooling_schedule(
     """Return surrogates whose noise falls to the true one, which keeps the features above `least_signal`."""
     noise_variance = min(links.noises) ** 2
     angles = max(angle_count(links.dim, links.index_dim), 2)
-    variance = _principal_components(links).variances.max() * n / 4  # hot enough for all frames to look alike
-    schedule = []
-    while variance > _NEAR_THE_NOISE * noise_variance:
-        schedule.append(_surrogate(links, n, variance - noise_variance, _SIGNAL_ON_THE_WAY))
-        variance /= 1 + _COOLING / (fineness * math.sqrt(angles))
-    return (*schedule, _surrogate(links, n, 0, least_signal))
+    hottest = max(
+        _principal_components(links).variances.max() * n / (_HEAT * math.sqrt(angles)), noise_variance
+    )
+    fall = math.log1p(_COOLING / max(angles, 2 * math.sqrt(angles))) / fineness
+    variances = np.geomspace(
+        hottest, noise_variance, 1 + math.ceil(math.log(hottest / noise_variance) / fall)
+    )
+    # Features that matter only near the true noise come in by degrees.
+    signals = np.clip(_LAST_SIGNAL_ON_THE_WAY * variances / noise_variance, least_signal, _SIGNAL_ON_THE_WAY)
+    on_the_way = (
+        _surrogate(links, n, it - noise_variance, signal)
+        for it, signal in zip(variances[:-1], signals, strict=False)
+    )
+    return (*on_the_way, _surrogate(links, n, 0, least_signal))
 
 
 def _surrogate(links: Links, n: int, extra_variance: float, least_signal: float) -> Surrogate:
@@ -88,14 +97,15 @@ def _surrogate(links: Links, n: int, extra_variance: float, least_signal: float)
     border = np.concatenate([identities, principal.means[:, :count, None]], axis=2)
     quadratic = border.mT @ np.linalg.solve(covariances, border)
     constants = -0.5 * (np.linalg.slogdet(covariances)[1] + n * np.log(math.tau * variances))
-    return Surrogate(principal.table, np.ascontiguousarray(quadratic), 1 / variances, constants[:, None])
+    constants += np.log(links.weights)
+    return Surrogate(principal.table, np.ascontiguousarray(quadratic), 1 / variances, constants)
 
 
 @dataclass(frozen=True)
 class _PrincipalComponents:
     """Orthonormal features on a grid, and each prior's mean and covariance in them."""
 
-    table: np.ndarray  # [cells + 1] * p + [features]
+    table: np.ndarray  # as `Backend.direction_evidence` reads it
     means: np.ndarray  # [C, features]
     covariances: np.ndarray  # [C, features, features]
     variances: np.ndarray  # [C], of the whole function
@@ -120,7 +130,8 @@ def _principal_components(links: Links) -> _PrincipalComponents:
     projector = table.T * density
     covariances = np.stack([(projector @ root) @ (projector @ root).T for root in roots])
     variances = np.array([(density @ root**2).sum() for root in roots]) + tails
-    table = np.ascontiguousarray(table.reshape((cells + 1,) * index_dim + (-1,)))
+    table = np.pad(table, [(0, 0), (0, -len(kept) % ACROSS)]).reshape(*[cells + 1] * index_dim, -1, ACROSS)
+    table = np.ascontiguousarray(np.moveaxis(table, -2, 0))
     return _PrincipalComponents(table, np.array(means) @ projector.T, covariances, variances)
 
 
