@@ -5,6 +5,8 @@ round adds a larger population to every search, and keeps what the earlier ones 
 
 - the searches agree closely on the evidence, and then their particles are the sample; or
 - many searches have found each mode that matters. The modes are then pooled in one importance sampler.
+
+Neither counts while the modes found explain the responses little better than chance does.
 """
 
 import itertools
@@ -12,6 +14,7 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
+from array_api_compat import array_namespace
 
 from ...batching import slices
 from ...inference import Batch, Particles, Targets, smc
@@ -36,6 +39,9 @@ _MARKED = 64  # draws from the posterior, whose modes are looked for in the othe
 _VALLEY = 1.0  # in log evidence; a dip this deep between two frames puts them in different modes
 _MISSING = 0.4  # times the tolerance: the share of the posterior that may lie in modes found only once
 _MANY = 12  # searches must find half the posterior: where more are trapped, a better mode may hide from all
+# In nats. A round is owed for each step by which the evidence falls short of a clear lead over chance.
+_CLEAR_LEAD, _STEP, _MOST_OWED = 4.0, 2.0, 4
+_PLAIN_SIGHT = 5.0  # the information about the frame, up to which the first particles cannot miss a mode
 
 _DRAWS_PER_CHOSEN = 8  # importance draws for each frame that goes on to be weighed under the true prior
 _MORE_DRAWS = 3  # from one round to the next, which keeps pace with the cost of the searches
@@ -107,7 +113,8 @@ class Searches:
         self.ess[rows] = ess = 1 / (variance + 1 / (REPLICATES * size))
         found_once, found_seldom = rare_shares(annealer, schedule[-1], found)
         is_found = (found_once <= self._most_missing) & (found_seldom <= 0.5)
-        is_done, is_found = backend.get(backend.xp.stack([ess >= self._agreeing_ess, is_found]))
+        may_end = rounds_owed(found, self._batch.y[rows], schedule[-1]) <= level
+        is_done, is_found = backend.get(backend.xp.stack([ess >= self._agreeing_ess, is_found]) & may_end)
         if len(pooling := np.flatnonzero(is_found & ~is_done)):
             is_done[pooling] = self._pool_modes(level, rows[pooling], every[pooling], schedule[-1])
         return rows[~is_done]
@@ -163,6 +170,25 @@ class Searches:
             self.found[rows[good]] = self._thinned(annealer, sample.in_runs(REPLICATES))[good]
             self.ess[rows[good]] = ess[good]
         return is_good
+
+
+def rounds_owed(found: Particles, y: Array, surrogate: Surrogate) -> Array:
+    """Return how many rounds [B] must follow the first, in case of a narrow mode that no search has met.
+
+    The frames that were not explored hold, on average, the evidence of chance: that of responses unrelated
+    to x. So by Markov's inequality such a mode seldom matters once the evidence found is far above that.
+    """
+    xp = array_namespace(y)
+    n = y.shape[1]
+    variance = ((y - y.sum(1)[:, None] / max(n, 1)) ** 2).sum(1) / max(n, 1)
+    log_chance = -n / 2 * xp.log(math.tau * math.e * (variance + 1 / float(surrogate.precisions.max())))
+    pooled = found.in_runs(1)
+    log_evidence = pooled.log_mean[:, 0]
+    information = (
+        xp.vecdot(pooled.weights[:, 0], log_sum_exp(found.state["log_joint"], axis=1)) - log_evidence
+    )
+    shortfall = xp.minimum(log_chance + _CLEAR_LEAD - log_evidence, information - _PLAIN_SIGHT)
+    return xp.clip(shortfall / _STEP, None, _MOST_OWED)
 
 
 def rare_shares(annealer: "Annealer", surrogate: Surrogate, found: Particles) -> tuple[Array, Array]:
