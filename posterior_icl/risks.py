@@ -31,7 +31,7 @@ def oracle_distances(prediction: np.ndarray, oracle_mean: np.ndarray, mc_varianc
     """
     gap = mean_squares(prediction - oracle_mean)
     # The oracle's Monte Carlo error inflates every gap but that of an exact copy.
-    return np.where(gap > 0, gap - mc_variance, 0)
+    return np.where(gap == 0, 0, gap - mc_variance)
 
 
 def mean_and_error(strata: Strata) -> tuple[float, float]:

@@ -9,8 +9,8 @@ from ..priors import Prior, WaveletPrior
 from ..priors.divergence import chi_square
 from ..risks import reported_mean
 from .cases import WHOLE_PRIOR
+from .samples import Sample
 from .scoring import ORACLE, ORACLES
-from .summary import Sample
 
 _COLUMNS = ["predictor", "beta", "shift", "n", "risk", "se", "bound", "shift_term", "oracle_term"]
 _COLUMNS += ["excess", "excess_se", "chi_square", "chi_square_component", "R", "test"]

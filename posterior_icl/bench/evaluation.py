@@ -1,5 +1,6 @@
 """`evaluate`: the scores of any predictors, as a table."""
 
+import warnings
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -11,9 +12,10 @@ from ..priors import Prior, Tasks, same_distribution
 from .cases import Tests, cases_of
 from .dispatch import run_cells
 from .model_checks import check_models, rounding_remarks
+from .samples import samples_from_prior, samples_of
 from .scoring import ORACLE, ORACLE_MU, Predictor, Scores, affordable_informed_oracle, score_tasks
 from .shards import Cell
-from .summary import risk_table, samples_of
+from .summary import risk_table, troubled_rows
 from .work import Work
 
 
@@ -60,7 +62,10 @@ def evaluate(
         is the mean squared error against g, and `bayes_ratio` is that over the oracle's risk. `distance` is
         the mean squared distance to the oracle. Under the prior it is the excess risk: the risk above the
         Bayes risk. `conditional_risk` estimates `risk` with less noise. Each has a standard error, and a 95%
-        interval in the columns that end in `_low` and `_high`.
+        interval in the columns that end in `_low` and `_high`. On prompts from the prior, `oracle_check`
+        says whether the oracle's risk matches its posterior variance; if not, only `risk` is given.
+        `unconverged` counts the prompts on which the oracle missed its tolerance. Either comes with a `note`
+        and a warning.
 
     Example:
         >>> import numpy as np
@@ -97,7 +102,11 @@ def evaluate(
         return score_tasks(prompts, contestants, prior.bound, density, informed[cell.case])[0]
 
     results = run_cells(cells, Work(answer), progress)
-    return risk_table(samples_of(results), rounding_remarks(predictors, cells))
+    remarks = rounding_remarks(predictors, cells)
+    table = risk_table(samples_of(results), samples_from_prior(prior, results), remarks)
+    for note in troubled_rows(table)["note"].unique():
+        warnings.warn(note, RuntimeWarning, stacklevel=2)
+    return table
 
 
 def _informed(contestants: Mapping[str, Predictor], test: Prior) -> PosteriorMean | None:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import warnings
 from collections.abc import Iterable, Mapping
 from functools import partial
 from pathlib import Path
@@ -13,23 +14,27 @@ import pandas as pd
 from ..errors import LimitError
 from ..files import atomic_path, open_arrays
 from ..oracle import PosteriorMean
-from ..priors import Prior, Tasks, from_description, same_distribution
+from ..priors import Prior, Tasks, from_description
 from ..version import __version__
-from .cases import NO_SHIFT, Case, cases_of
+from .attempts import Attempt, attempt, named_prompts, optional_attempt
+from .cases import Case, cases_of
 from .dispatch import run_cells
 from .folder import ResultFolder
 from .prediction_files import read_predictions
-from .scoring import ORACLE, Reference, affordable_informed_oracle, checked_answer, optional_posterior
+from .samples import Sample, is_prior
+from .scoring import ORACLE, Reference, affordable_informed_oracle, checked_answer
 from .shards import Cell
-from .summary import Sample, risk_table
+from .summary import risk_table
 from .work import Arrays, Work, provenance, user_code
 
 FORMAT = "posterior-icl tasks"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # in 1, every prompt was converged and no array said so
 MAX_VALUES = 2**30
 
 _AT_QUERIES = ("truth", "y_query", "oracle_mean", "oracle_std", "oracle_mc_error")
 _UNDER_SHIFT = ("oracle_mu_mean", "oracle_mu_std")
+_CONVERGED = "oracle_converged"
+_OPTIONAL = (*_UNDER_SHIFT, _CONVERGED)
 
 
 def export(
@@ -50,7 +55,8 @@ def export(
 
     The prompts are those that `evaluate` would use. A model reads the arrays `x` [tasks, n, d], `y`
     [tasks, n] and `x_query` [tasks, queries, d], and `score` takes its predictions. Until the file is whole,
-    finished batches are kept in a folder beside it, from which the same call resumes.
+    finished batches are kept in a folder beside it, from which the same call resumes. A prompt on which the
+    oracle misses its tolerance is named in a warning, and is False in the array `oracle_converged`.
 
     Args:
         prior: The distribution of tasks that the oracle assumes.
@@ -110,15 +116,23 @@ def export(
         arrays = run_cells([cell], work, progress, folder, scheduler)[cell]
         _write(path, settings | {"labels": [case.name, case.beta, case.shift]}, code, arrays)
         folder.discard()
+    if not arrays[_CONVERGED].all():
+        warnings.warn(
+            f"the oracle missed its tolerance on {named_prompts(np.flatnonzero(~arrays[_CONVERGED]))} of "
+            f"{path}. `{_CONVERGED}` marks that, and score says what it could change",
+            RuntimeWarning,
+            stacklevel=2,
+        )
 
 
 def _answer(oracle: PosteriorMean, informed: PosteriorMean | None, cell: Cell, tasks: Tasks) -> Arrays:
-    posterior = oracle.posterior(tasks.x, tasks.y, tasks.x_query)
-    answers = {f"oracle_{name}": getattr(posterior, name) for name in ("mean", "std", "mc_error")}
+    answers = {f"oracle_{name}": values for name, values in vars(attempt(oracle, tasks)).items()}
     if informed not in (None, oracle):
-        under_test = optional_posterior(informed, tasks)
+        under_test = optional_attempt(informed, tasks)
         for name in ("mean", "std"):
-            answers[f"oracle_mu_{name}"] = getattr(under_test, name, np.full_like(tasks.truth, np.nan))
+            answers[f"oracle_mu_{name}"] = values = np.full_like(tasks.truth, np.nan)
+            if under_test:
+                values[under_test.converged] = getattr(under_test, name)[under_test.converged]
     return answers
 
 
@@ -140,12 +154,13 @@ def _write(path: Path, settings: dict[str, Any], code: str, arrays: dict[str, An
 
 
 def _read(path: str | os.PathLike[str], *names: str) -> tuple[dict[str, Any], Arrays]:
-    """Return the header and the named arrays, of which only those of `_UNDER_SHIFT` may be missing."""
+    """Return the header and the named arrays, of which only those of `_OPTIONAL` may be missing."""
     with open_arrays(path, "a file from posterior-icl export") as saved:
         header = json.loads(saved["header"].tobytes())
-        if (header["format"], header["format_version"]) != (FORMAT, FORMAT_VERSION):
-            raise ValueError(f"it has format version {header['format_version']}, not {FORMAT_VERSION}")
-        arrays = {name: saved[name] for name in names if name in saved or name not in _UNDER_SHIFT}
+        version = header["format_version"]
+        if header["format"] != FORMAT or version not in (1, FORMAT_VERSION):
+            raise ValueError(f"it has format version {version}, not 1 or {FORMAT_VERSION}")
+        arrays = {name: saved[name] for name in names if name in saved or name not in _OPTIONAL}
         shape = header["settings"]["tasks"], header["settings"]["queries"]
         if any(arrays[name].shape != shape for name in arrays.keys() & {*_AT_QUERIES, *_UNDER_SHIFT}):
             raise ValueError("its arrays do not have the shapes that it records")
@@ -201,26 +216,26 @@ def score(path: str | os.PathLike[str], predictions: Any, *, force: bool = False
     """
     from .mixups import likely_mixup  # scipy.stats is slow to import, and only this needs it
 
-    header, exported = _read(path, "y", "x_query", *_AT_QUERIES, *_UNDER_SHIFT)
+    header, exported = _read(path, "y", "x_query", *_AT_QUERIES, *_OPTIONAL)
     settings = header["settings"]
     truth = exported["truth"]
-    answers = {ORACLE: exported["oracle_mean"]}
+    converged = exported.get(_CONVERGED, np.ones(len(truth), dtype=bool))
+    oracle = Attempt(exported["oracle_mean"], exported["oracle_std"], exported["oracle_mc_error"], converged)
+    filled = exported | {"oracle_mean": np.nan_to_num(oracle.mean)}
+    answers: dict[str, Attempt | np.ndarray] = {ORACLE: oracle}
     for name, given in _named(predictions, truth.shape).items():
         if name == ORACLE:
             raise ValueError(f"the name {ORACLE!r} belongs to the file's own answers; choose another")
-        answers[name] = checked_answer(name, given, truth.shape)
-        if not force and (mixup := likely_mixup(answers[name], exported)):
+        answers[name] = prediction = checked_answer(name, given, truth.shape)
+        if not force and (mixup := likely_mixup(prediction, filled)):
             raise ValueError(f"{name!r} {mixup}. To score it as it is, pass --force, or force=True in Python")
     test_name, beta, shift = settings["labels"]
     case = Case(test_name, beta, shift, from_description(settings["test"]))
-    reference = _reference(exported, is_shifted=not _is_prior(case, settings))
+    is_shifted = not is_prior(case, from_description(settings["prior"]))
+    reference = Reference.of(oracle, _under_shift(exported) if is_shifted else oracle, truth)
     scores = {name: reference.score(answer, truth, np.inf) for name, answer in answers.items()}
-    return risk_table([Sample(case, settings["n"], [(1.0, scores)])])
-
-
-def _is_prior(case: Case, settings: dict[str, Any]) -> bool:
-    # The label counts too, since the descriptions of a user's code cannot tell every two priors apart.
-    return case.shift == NO_SHIFT and same_distribution(case.prior, from_description(settings["prior"]))
+    samples = [Sample(case, settings["n"], [(1.0, scores)])]
+    return risk_table(samples, from_prior=[] if is_shifted else samples)
 
 
 def _named(predictions: Any, shape: tuple[int, int]) -> Mapping[str, Any]:
@@ -233,7 +248,9 @@ def _named(predictions: Any, shape: tuple[int, int]) -> Mapping[str, Any]:
     return named
 
 
-def _reference(exported: Arrays, is_shifted: bool) -> Reference:
-    mean_name, std_name = _UNDER_SHIFT if is_shifted else ("oracle_mean", "oracle_std")
-    informed = (exported[mean_name], exported[std_name]) if mean_name in exported else None
-    return Reference.of(exported["oracle_mean"], exported["oracle_mc_error"], informed)
+def _under_shift(exported: Arrays) -> Attempt | None:
+    """Return the posterior under the test distribution, if the file has it for any prompt."""
+    mean, std = (exported.get(name) for name in _UNDER_SHIFT)
+    if mean is None or std is None or np.isnan(mean).all():
+        return None
+    return Attempt(mean, std, np.zeros_like(mean), ~np.isnan(mean[:, 0]))

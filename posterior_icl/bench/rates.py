@@ -10,10 +10,10 @@ from scipy.special import stdtrit
 
 from ..priors import WaveletPrior
 from .cases import Case
+from .oracle_check import is_distrusted
 from .rate_range import RateTarget, slope_weights
 from .scoring import ORACLES
-
-PASS, FAIL, INCONCLUSIVE = "pass", "fail", "inconclusive"
+from .verdicts import FAIL, INCONCLUSIVE, PASS
 
 _FEWEST_TASKS = 16  # with fewer, the standard error of a skewed mean cannot be trusted
 _COLUMNS = ["predictor", "beta", "shift", "slope", "low", "high", "theory", "verdict"]
@@ -104,6 +104,8 @@ def _rate(curve: pd.DataFrame, target: RateTarget, is_oracle: bool) -> dict[str,
     curve = curve[curve["n"].isin(lengths)]
     if not obstacle and curve["tasks"].min() < _FEWEST_TASKS:
         obstacle = f"a rate needs at least {_FEWEST_TASKS} tasks at each n"
+    if not obstacle and is_oracle and is_distrusted(curve).any():
+        obstacle = "the oracle did not pass its check at every n"
     fit = fit_slope(curve) if len(lengths) > 1 else Slope(np.nan, np.nan, np.nan)
     verdict, reason = (INCONCLUSIVE, obstacle) if obstacle else judge(curve, target, is_oracle)
     return {

@@ -8,6 +8,9 @@ import pandas as pd
 from .cases import WHOLE_PRIOR
 from .runner import Results
 from .scoring import ORACLES, TRANSFORMER
+from .summary import troubled_rows
+
+_WITHHELD = "withheld"
 
 
 def report(results: Results) -> str:
@@ -43,21 +46,21 @@ def risk_report(risks: pd.DataFrame, n: int, rates: pd.DataFrame | None = None) 
         for row in block.itertuples():
             cells = [f"  {row.predictor}", _interval(row, "risk"), _ratio(row.bayes_ratio)]
             if not rate_of:
-                cells[-1] = _interval(row, "bayes_ratio", _ratio)
+                cells[-1] = _interval(row, "bayes_ratio", _ratio) or _WITHHELD
                 cells.append(_interval(row, "distance"))
             if is_conditional:
                 cells.append(_interval(row, "conditional_risk"))
             if "log_loss" in risks:
-                cells.append(
-                    "" if pd.isna(row.log_loss) else _with_error(row.excess_log_loss, row.excess_log_loss_se)
-                )
+                excess = row.excess_log_loss
+                cells.append("" if pd.isna(excess) else _with_error(excess, row.excess_log_loss_se))
             if rate := rate_of.get((test, row.predictor)):
                 cells += [f"{rate.slope:.3f} [{rate.low:.3f}, {rate.high:.3f}]", f"{rate.theory:.3f}"]
                 mark = f" ({reasons[rate.reason]})" if rate.reason else ""
                 cells += [f"{rate.n_from}-{rate.n_to}", rate.verdict + mark]
             lines.append(cells)
     footnotes = [f"({mark}) {reason}" for reason, mark in reasons.items()]
-    return _aligned([*lines, *footnotes, *_notes(risks[risks["n"] == n])])
+    noted = risks[(risks["n"] == n) | risks.index.isin(troubled_rows(risks).index)]
+    return _aligned([*lines, *footnotes, *_notes(noted)])
 
 
 def _notes(risks: pd.DataFrame) -> list[str]:
@@ -73,7 +76,7 @@ def _ratios(risks: pd.DataFrame, lengths: list[int]) -> str:
     lines = [["risk / Bayes risk", *(f"n={n}" for n in rows["n"].unique())]]
     for predictor, block in rows.groupby("predictor", sort=False):
         if predictor not in ORACLES:
-            ratios = [_interval(row, "bayes_ratio", _ratio) for row in block.itertuples()]
+            ratios = [_interval(row, "bayes_ratio", _ratio) or _WITHHELD for row in block.itertuples()]
             lines.append([f"  {predictor}", *ratios])
     return _aligned(lines)
 
@@ -95,6 +98,8 @@ def _bound(bound: pd.DataFrame, n: int) -> str:
 
 
 def _ratio(value: float) -> str:
+    if pd.isna(value):
+        return _WITHHELD
     return f"{value:.2f}" if value < 1000 else f"{value:.1e}"
 
 

@@ -15,11 +15,13 @@ from .dispatch import run_cells
 from .folder import ResultFolder
 from .lineup import Lineup
 from .model_checks import check_models, rounding_remarks
+from .oracle_check import is_distrusted
 from .plan import Settings, plan_cases, plan_cells, plan_notes
 from .rates import rate_table
+from .samples import pooled_samples, samples_from_prior, samples_of
 from .scoring import Scores
 from .shards import Cell
-from .summary import pooled_samples, prompt_table, risk_table, samples_of
+from .summary import prompt_table, risk_table
 from .work import Work, provenance, user_code
 
 
@@ -79,11 +81,12 @@ def _tables(lineup: Lineup, cases: list[Case], scores: dict[Cell, Scores]) -> di
     samples = samples_of(scores)
     if all(case.name != whole.name for case in cases):
         samples += pooled_samples(whole, scores)
-    risks = risk_table(samples, rounding_remarks(lineup.own, list(scores)))
+    risks = risk_table(samples, samples_from_prior(prior, scores), rounding_remarks(lineup.own, list(scores)))
+    distrusted = set(risks.loc[is_distrusted(risks), "n"])
     return {
         "risks": risks,
         "rates": rate_table(risks, cases),
-        "bound": bound_table(samples, prior),
+        "bound": bound_table([sample for sample in samples if sample.n not in distrusted], prior),
         "errors": prompt_table(scores),
     }
 

@@ -1,17 +1,17 @@
 """Scoring predictors on prompts."""
 
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from ..errors import ConvergenceError
-from ..oracle import Posterior, PosteriorMean
+from ..oracle import PosteriorMean
 from ..priors import Prior, Tasks, same_distribution
 from ..prompts import as_numpy, first_position
 from ..risks import mean_squares, oracle_distances
+from .attempts import Attempt, attempt, log_densities, optional_attempt
 
 Predictor = Callable[[Any, Any, Any], Any]
 
@@ -24,7 +24,10 @@ ORACLES = ORACLE, ORACLE_MU
 # the predictor clipped to [-R, R], which is the one that Proposition 1 speaks of; the error's expectation
 # given the prompt; and minus the mean log predictive density. The last two may be NaN.
 _FIELDS = "error", "distance", "clipped_error", "clipped_distance", "expected_error", "log_loss"
-SCORE = np.dtype([(name, float) for name in _FIELDS])
+# Two more are NaN except for an oracle: the error that it expects of itself where it met its tolerance, and
+# where it did not, the error of its last try or else of predicting 0.
+_ORACLE_FIELDS = "claimed_error", "fallback_error"
+SCORE = np.dtype([(name, float) for name in _FIELDS + _ORACLE_FIELDS])
 Scores = dict[str, np.ndarray]
 
 
@@ -38,19 +41,29 @@ class Reference:
     informed_variance: np.ndarray  # [B]
 
     @classmethod
-    def of(
-        cls, mean: np.ndarray, mc_error: np.ndarray, informed: tuple[np.ndarray, np.ndarray] | None
-    ) -> "Reference":
-        """Build one from arrays [B, q]. `informed` is the mean and `std` under the test distribution."""
-        informed_mean, informed_std = informed or (np.full_like(mean, np.nan),) * 2
-        return cls(mean, mean_squares(mc_error), informed_mean, mean_squares(informed_std))
+    def of(cls, oracle: Attempt | np.ndarray, informed: Attempt | None, truth: np.ndarray) -> "Reference":
+        """Build one from the oracle's answers, and from those under the test distribution."""
+        if isinstance(oracle, Attempt):
+            moments = oracle.mean, mean_squares(oracle.mc_error)
+        else:
+            moments = oracle, np.zeros(len(oracle))
+        if informed is None:
+            return cls(*moments, np.full_like(truth, np.nan), np.full(len(truth), np.nan))
+        # Where that posterior is unconverged, the error itself stands for its expectation, without bias.
+        mean = np.where(informed.converged[:, None], informed.mean, truth)
+        return cls(*moments, mean, np.where(informed.converged, mean_squares(informed.std), 0))
 
-    def score(self, prediction: np.ndarray, truth: np.ndarray, bound: float) -> np.ndarray:
+    def score(self, answer: Attempt | np.ndarray, truth: np.ndarray, bound: float) -> np.ndarray:
+        prediction = answer.mean if isinstance(answer, Attempt) else answer
         scores = np.full(len(prediction), np.nan, SCORE)
         for prefix, values in (("", prediction), ("clipped_", prediction.clip(-bound, bound))):
             scores[prefix + "error"] = mean_squares(values - truth)
             scores[prefix + "distance"] = oracle_distances(values, self.oracle_mean, self.mc_variance)
         scores["expected_error"] = mean_squares(prediction - self.informed_mean) + self.informed_variance
+        if isinstance(answer, Attempt):
+            scores["claimed_error"] = answer.claimed_error
+            fallback = mean_squares(np.nan_to_num(prediction) - truth)
+            scores["fallback_error"] = np.where(answer.converged, np.nan, fallback)
         return scores
 
 
@@ -74,13 +87,6 @@ def affordable_informed_oracle(oracle: Predictor, test: Prior) -> PosteriorMean 
     return informed_oracle(oracle, test)
 
 
-def optional_posterior(oracle: PosteriorMean | None, tasks: Tasks) -> Posterior | None:
-    """Return a posterior that only the conditional risk needs, or None if it is past the oracle's reach."""
-    with suppress(ValueError, ConvergenceError):
-        return oracle.posterior(tasks.x, tasks.y, tasks.x_query) if oracle else None
-    return None
-
-
 def score_tasks(
     tasks: Tasks,
     predictors: Mapping[str, Predictor],
@@ -93,18 +99,13 @@ def score_tasks(
     `predictors` includes the oracle. `informed` is the posterior under the test distribution.
     """
     oracle = predictors[ORACLE]
-    prompts = tasks.x, tasks.y, tasks.x_query
-    oracles = {id(it): it for it in predictors.values() if it is oracle or it is informed}
-    posteriors = {key: it.posterior(*prompts) for key, it in oracles.items() if isinstance(it, PosteriorMean)}
-    answers = {key: posterior.mean for key, posterior in posteriors.items()}
-    if id(oracle) in posteriors:
-        mc_error = posteriors[id(oracle)].mc_error
-    else:
-        answers[id(oracle)] = ask(ORACLE, oracle, *prompts)
-        mc_error = np.zeros_like(tasks.truth)
-    under_test = posteriors.get(id(informed)) or optional_posterior(informed, tasks)
-    moments = (under_test.mean, under_test.std) if under_test else None
-    reference = Reference.of(answers[id(oracle)], mc_error, moments)
+    answers = {id(oracle): _answer(ORACLE, oracle, tasks)}
+    for name, predictor in predictors.items():
+        if predictor is informed and predictor is not oracle:
+            answers[id(informed)] = _answer(name, predictor, tasks)
+    known = answers.get(id(informed))
+    under_test = known if isinstance(known, Attempt) else optional_attempt(informed, tasks)
+    reference = Reference.of(answers[id(oracle)], under_test, tasks.truth)
     return score_against(reference, tasks, predictors, bound, density, answers), reference
 
 
@@ -114,23 +115,33 @@ def score_against(
     predictors: Mapping[str, Predictor],
     bound: float,
     density: bool,
-    answers: Mapping[int, np.ndarray] | None = None,
+    answers: Mapping[int, Attempt | np.ndarray] | None = None,
 ) -> Scores:
     """Return every predictor's SCORE. `answers` holds those already known, by the predictor's `id`."""
-    prompts = tasks.x, tasks.y, tasks.x_query
     by_identity: dict[int, np.ndarray] = {}
     for name, predictor in predictors.items():
         if id(predictor) in by_identity:
             continue
         known = (answers or {}).get(id(predictor))
-        scores = reference.score(
-            ask(name, predictor, *prompts) if known is None else known, tasks.truth, bound
-        )
-        if density and hasattr(predictor, "log_density"):
-            log_density = ask(name, predictor.log_density, *prompts, tasks.y_query, is_log_density=True)
-            scores["log_loss"] = -log_density.mean(axis=1)
-        by_identity[id(predictor)] = scores
+        answer = _answer(name, predictor, tasks) if known is None else known
+        log_loss = np.full(len(tasks.y), np.nan)
+        if density and isinstance(predictor, PosteriorMean) and isinstance(answer, Attempt):
+            with naming(name):
+                log_loss = -log_densities(predictor, tasks, answer.converged).mean(axis=1)
+            answer = replace(answer, converged=~np.isnan(log_loss))
+        elif density and hasattr(predictor, "log_density"):
+            arrays = tasks.x, tasks.y, tasks.x_query, tasks.y_query
+            log_loss = -ask(name, predictor.log_density, *arrays, is_log_density=True).mean(axis=1)
+        by_identity[id(predictor)] = scores = reference.score(answer, tasks.truth, bound)
+        scores["log_loss"] = log_loss
     return {name: by_identity[id(predictor)] for name, predictor in predictors.items()}
+
+
+def _answer(name: str, predictor: Predictor, tasks: Tasks) -> Attempt | np.ndarray:
+    if not isinstance(predictor, PosteriorMean):
+        return ask(name, predictor, tasks.x, tasks.y, tasks.x_query)
+    with naming(name):
+        return attempt(predictor, tasks)
 
 
 @contextmanager

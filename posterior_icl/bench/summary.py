@@ -2,13 +2,11 @@
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
-from ..risks import Strata, mean_and_error
-from .cases import Case
+from ..risks import mean_and_error
 from .intervals import (
     TAIL_ALLOWANCE,
     Estimate,
@@ -16,68 +14,51 @@ from .intervals import (
     ratio_estimate,
     risk_estimates,
 )
-from .scoring import ORACLE, ORACLE_MU, Scores
+from .oracle_check import OracleCheck, checks_of, is_distrusted
+from .samples import Sample, is_unconverged
+from .scoring import ORACLE, ORACLES, Scores
 from .shards import Cell
+from .unconverged import count_unconverged, unconverged_note, widened
 
 _COPY_DISTANCE = 1e-7  # times the oracle's risk; a predictor this close on every prompt is the oracle
 _CONDITIONAL = ["conditional_risk", "conditional_risk_se", "conditional_risk_low", "conditional_risk_high"]
 _DENSITY = ["log_loss", "excess_log_loss", "excess_log_loss_se"]
+_UNKNOWN = Estimate(math.nan, math.nan, math.nan, math.nan)
 
 
-@dataclass(frozen=True)
-class Sample:
-    """A sample holds the scores of one test distribution at one n, in independent weighted strata."""
+def risk_table(
+    samples: Sequence[Sample], from_prior: Iterable[Sample], remarks: Mapping[str, str] | None = None
+) -> pd.DataFrame:
+    """Return the rows of risks.csv.
 
-    case: Case
-    n: int
-    strata: Sequence[tuple[float, Scores]]
-
-    @property
-    def predictors(self) -> list[str]:
-        return list(self.strata[0][1])
-
-    def values(self, predictor: str, score: str) -> Strata:
-        return [(weight, scores[predictor][score]) for weight, scores in self.strata]
-
-    def mean(self, predictor: str, score: str) -> tuple[float, float]:
-        """Return the mean of a score and its standard error."""
-        return mean_and_error(self.values(predictor, score))
-
-
-def samples_of(results: Mapping[Cell, Scores]) -> list[Sample]:
-    return [Sample(cell.case, cell.n, [(1.0, scores)]) for cell, scores in results.items()]
-
-
-def pooled_samples(whole: Case, results: Mapping[Cell, Scores]) -> list[Sample]:
-    """Score the mixture from the prompts of its components, at each n where all of them were scored.
-
-    This costs no new prompts, and has less variance than drawing the component at random.
+    The oracle is checked on the samples `from_prior`. `remarks` go into the notes of the predictors that they
+    name.
     """
-    by_prior = {(cell.case.prior, cell.n): scores for cell, scores in results.items()}
-    parts = [pair for pair in zip(whole.prior.weights, whole.prior.components, strict=True) if pair[0]]
-    samples = []
-    for n in sorted({cell.n for cell in results}):
-        if all((component, n) in by_prior for _, component in parts):
-            strata = [(weight, by_prior[component, n]) for weight, component in parts]
-            # Under π itself, the oracle that knows the test distribution is g_π.
-            strata = [(weight, scores | {ORACLE_MU: scores[ORACLE]}) for weight, scores in strata]
-            samples.append(Sample(whole, n, strata))
-    return samples
-
-
-def risk_table(samples: Iterable[Sample], remarks: Mapping[str, str] | None = None) -> pd.DataFrame:
-    """Return the rows of risks.csv. `remarks` go into the notes of the predictors that they name."""
     remarks = remarks or {}
-    rows = [_risk_row(sample, name, remarks.get(name)) for sample in samples for name in sample.predictors]
-    table = pd.DataFrame(rows)
-    for optional in (_DENSITY, _CONDITIONAL):
-        if table[optional[0]].isna().all():
-            table = table.drop(columns=optional)
+    table = pd.DataFrame(
+        _risk_row(sample, name, check, remarks.get(name))
+        for sample, check in zip(samples, checks_of(samples, from_prior), strict=True)
+        for name in sample.predictors
+    )
+    if table["log_loss"].isna().all():
+        table = table.drop(columns=_DENSITY)
+    if table["conditional_risk"].isna().all() and not is_distrusted(table).any():
+        table = table.drop(columns=_CONDITIONAL)
     return table
 
 
-def _risk_row(sample: Sample, predictor: str, remark: str | None) -> dict[str, object]:
+def troubled_rows(risks: pd.DataFrame) -> pd.DataFrame:
+    """Return the oracles' rows whose notes a reader must not miss."""
+    is_troubled = is_distrusted(risks) | (risks["unconverged"] > 0)
+    return risks[is_troubled & risks["predictor"].isin(ORACLES)]
+
+
+def _risk_row(sample: Sample, predictor: str, check: OracleCheck, remark: str | None) -> dict[str, object]:
     estimates = _estimates(sample, predictor)
+    excess_log_loss = _excess_log_loss(sample, predictor)
+    if check.is_adverse:  # all else is measured from the oracle, and would be read as a distance from Bayes
+        estimates = dict.fromkeys(estimates, _UNKNOWN) | {"risk": estimates["risk"]}
+        excess_log_loss = math.nan, math.nan
     row: dict[str, object] = {
         "predictor": predictor,
         "beta": sample.case.beta,
@@ -88,13 +69,16 @@ def _risk_row(sample: Sample, predictor: str, remark: str | None) -> dict[str, o
         row[name] = estimate.value
         row["se" if name == "risk" else f"{name}_se"] = estimate.se
     log_loss = sample.mean(predictor, "log_loss")[0]
-    row |= zip(_DENSITY, (log_loss, *_excess_log_loss(sample, predictor)), strict=True)
+    row |= zip(_DENSITY, (log_loss, *excess_log_loss), strict=True)
     row["tasks"] = sum(len(scores[predictor]) for _, scores in sample.strata)
     row["test"] = sample.case.name
     for name, estimate in estimates.items():
         row[f"{name}_low"] = estimate.low
         row[f"{name}_high"] = estimate.high
-    row["note"] = "; ".join(filter(None, [remark, _open_note(estimates), _density_note(log_loss)]))
+    notes = _check_note(check, sample.n), unconverged_note(sample, predictor), remark
+    row["note"] = "; ".join(filter(None, [*notes, _open_note(estimates), _density_note(log_loss)]))
+    row["oracle_check"] = check.verdict
+    row["unconverged"] = count_unconverged(sample, predictor)
     return row
 
 
@@ -106,20 +90,32 @@ def _estimates(sample: Sample, predictor: str) -> dict[str, Estimate]:
     is_copy = all(np.abs(values).max() <= _COPY_DISTANCE * oracle_risk for _, values in distances)
     allowance = 0 if is_copy else TAIL_ALLOWANCE
     risk, conditional_risk = risk_estimates(errors, sample.values(predictor, "expected_error"))
-    return {
+    estimates = {
         "risk": risk,
         "bayes_ratio": ratio_estimate(errors, sample.values(ORACLE, "error"), allowance),
         "distance": distance_estimate(distances, oracle_risk, allowance),
         "conditional_risk": conditional_risk,
     }
+    return widened(sample, predictor, estimates, is_copy)
 
 
 def _excess_log_loss(sample: Sample, predictor: str) -> tuple[float, float]:
-    excess = [
-        (weight, scores[predictor]["log_loss"] - scores[ORACLE]["log_loss"])
-        for weight, scores in sample.strata
-    ]
+    pairs = zip(sample.values(predictor, "log_loss"), sample.strata, strict=True)
+    excess = []
+    for (weight, own), (_, scores) in pairs:
+        gaps = own - scores[ORACLE]["log_loss"]
+        is_kept = ~is_unconverged(scores[ORACLE])
+        excess.append((weight, gaps[is_kept] if is_kept.sum() > 1 else gaps))
     return mean_and_error(excess)
+
+
+def _check_note(check: OracleCheck, n: int) -> str:
+    if not check.is_adverse:
+        return ""
+    return (
+        f"no comparison with Bayes at n = {n}, where the oracle's check is {check.verdict!r} "
+        f"({check.reason}); run posterior-icl audit"
+    )
 
 
 def _open_note(estimates: Mapping[str, Estimate]) -> str:
@@ -146,6 +142,7 @@ def prompt_table(results: Mapping[Cell, Scores]) -> pd.DataFrame:
                 "error": values["error"],
                 "distance": values["distance"],
                 "test": cell.case.name,
+                "converged": ~(is_unconverged(values) | is_unconverged(scores[ORACLE])),
             }
         )
         for cell, scores in results.items()

@@ -100,9 +100,9 @@ def bench(
 
         from ..bench.figures import draw_curves, draw_paper_figures
 
+        draw_curves(results.risks, results.rates, results.folder)
         if preset:
             draw_paper_figures(results, flags["lengths"][0])
-        draw_curves(results.risks, results.rates, results.folder)
 
     results = run(Settings(prior, **flags), out, progress=True, scheduler=scheduler, present=present)
     if check and (problems := unproven_oracle_rates(results.rates)):

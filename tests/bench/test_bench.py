@@ -17,9 +17,9 @@ from posterior_icl.bench.folder import write_table
 from posterior_icl.bench.lineup import Lineup
 from posterior_icl.bench.plan import Settings, plan_cases, plan_cells, plan_notes
 from posterior_icl.bench.runner import run
+from posterior_icl.bench.samples import samples_of
 from posterior_icl.bench.scoring import score_tasks
 from posterior_icl.bench.shards import Cell
-from posterior_icl.bench.summary import samples_of
 
 PRIOR = Mixture([Besov(2), Besov(4)], [1, 3])
 SMALL = Settings(PRIOR, lengths=(8, 16), tasks=20, queries=4, transformer=False)

@@ -11,7 +11,8 @@ from matplotlib.axes import Axes
 
 from ...figure_style import draw_band, panels, shared_legend
 from ..scoring import ORACLE, ORACLES
-from .style import drawable_interval, is_model, look, title
+from ..summary import troubled_rows
+from .style import drawable_interval, is_model, look, mark_doubts, title
 
 
 def draw_curves(risks: pd.DataFrame, rates: pd.DataFrame, folder: Path) -> None:
@@ -50,7 +51,8 @@ def _panel_for_each_test(
         for panel in axes[len(tests) :]:
             panel.set_visible(False)
         yield pairs
-        shared_legend(axes, columns=min(6, 3 * columns))
+        # The labels of the marks are long.
+        shared_legend(axes, columns=min(6, 3 * columns) if troubled_rows(risks).empty else columns)
 
 
 def _draw_with_bands(panel: Axes, rows: pd.DataFrame, name: str) -> None:
@@ -59,6 +61,7 @@ def _draw_with_bands(panel: Axes, rows: pd.DataFrame, name: str) -> None:
         panel.plot(curve["n"], curve[name], **style)
         band = drawable_interval(panel, curve["n"], curve, name, style["color"])
         draw_band(panel, curve["n"], *band, style["color"])
+    mark_doubts(panel, rows["n"], rows, name)
 
 
 def _draw_theory(panel: Axes, rows: pd.DataFrame, rates: pd.DataFrame) -> None:

@@ -1,10 +1,13 @@
 """The figures of Section 5 of Ma, Wang and Samworth, with the Bayes risk drawn in."""
 
+import warnings
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
+from ...errors import ConvergenceError
 from ...figure_style import PALETTE, panels, shared_legend
 from ...priors import Besov, WaveletPrior
 from ..cases import Case
@@ -12,7 +15,7 @@ from ..rate_range import RateTarget
 from ..runner import Results
 from ..scoring import ORACLE, TRANSFORMER
 from .posterior import draw_component_probs, draw_prompt
-from .style import drawable_interval, look, shift_label
+from .style import drawable_interval, look, mark_doubts, shift_label
 
 
 def draw_paper_figures(results: Results, n: int) -> None:
@@ -20,10 +23,17 @@ def draw_paper_figures(results: Results, n: int) -> None:
     settings = results.lineup.settings
     shifts = dict.fromkeys(case.shift for case in results.cases)
     colours = {shift: PALETTE[index % len(PALETTE)] for index, shift in enumerate(shifts)}
-    _draw_functions(results.cases, colours, settings.seed, results.folder / "figure2")
     _draw_risks(results.risks[results.risks["n"] == n], results.cases, colours, results.folder / "figure3")
-    draw_prompt(results.lineup, n, results.folder / "prompt")
-    draw_component_probs(results.lineup, results.folder / "smoothness")
+    side_figures = {
+        "figure2": partial(_draw_functions, results.cases, colours, settings.seed),
+        "prompt": partial(draw_prompt, results.lineup, n),
+        "smoothness": partial(draw_component_probs, results.lineup),
+    }
+    for name, draw in side_figures.items():
+        try:
+            draw(results.folder / name)
+        except (ConvergenceError, ValueError) as error:  # no side figure may cost the run or another figure
+            warnings.warn(f"the figure {name!r} is not drawn: {error}", RuntimeWarning, stacklevel=2)
 
 
 def _draw_functions(cases: list[Case], colours: dict[str, tuple], seed: int, stem: Path) -> None:
@@ -65,6 +75,7 @@ def _draw_risks(risks: pd.DataFrame, cases: list[Case], colours: dict[str, tuple
             for panel, x in zip(axes, (curve["alpha"], curve["exponent"]), strict=True):
                 low, high = drawable_interval(panel, x, curve, "risk", style["color"])
                 panel.errorbar(x, curve["risk"], [curve["risk"] - low, high - curve["risk"]], **style)
+                mark_doubts(panel, x, curve, "risk")
         axes[0].set(xlabel=r"$\alpha$", ylabel="risk", xticks=risks["alpha"].unique(), title="(a)")
         axes[0].set_ylim(bottom=0)
         axes[0].ticklabel_format(axis="y", scilimits=(0, 0), useMathText=True)

@@ -12,7 +12,8 @@ from matplotlib.transforms import Affine2D
 
 from ...figure_style import PALETTE, plain
 from ..cases import NO_SHIFT, WHOLE_PRIOR
-from ..scoring import ORACLE, ORACLE_MU, TRANSFORMER
+from ..oracle_check import is_distrusted
+from ..scoring import ORACLE, ORACLE_MU, ORACLES, TRANSFORMER
 
 _LOOKS: dict[str, dict[str, Any]] = {
     ORACLE: {"color": "black", "marker": "o", "label": r"oracle $g_\pi$", "zorder": 4},
@@ -21,6 +22,7 @@ _LOOKS: dict[str, dict[str, Any]] = {
     "series": {"color": PALETTE[2], "marker": "^"},
     **{name: {"color": PALETTE[4], "marker": "v"} for name in ("kernel", "projection")},
 }
+_DOUBT: dict[str, Any] = {"color": "red", "markersize": 7, "markerfacecolor": "none", "zorder": 6}
 _USER_COLOURS = [PALETTE[index] for index in (1, 0, 5, 6, 8, 7)]
 
 
@@ -37,6 +39,19 @@ def drawable_interval(
             panel.plot(x[is_open], rows.loc[is_open, name], marker=marker, color=colour, **style)
         ends.append(rows[name + suffix].where(~is_open, rows[name]))
     return ends[0], ends[1]
+
+
+def mark_doubts(panel: Axes, x: pd.Series, rows: pd.DataFrame, name: str) -> None:
+    """Mark the points of a curve that an adverse check, or an unconverged prompt, bears on."""
+    is_oracle = rows["predictor"].isin(ORACLES)
+    is_widened = (rows["unconverged"] > 0) & (is_oracle | (name == "bayes_ratio"))
+    marks = (
+        (is_distrusted(rows) & is_oracle, "x", "oracle did not pass its check: not Bayes"),
+        (is_widened, "o", "interval widened for unconverged prompts"),
+    )
+    for is_marked, marker, label in marks:
+        if (is_marked := is_marked & rows[name].notna()).any():
+            panel.plot(x[is_marked], rows.loc[is_marked, name], marker, label=label, **_DOUBT)
 
 
 def look(predictor: str, lineup: Iterable[str] = ()) -> dict[str, Any]:
