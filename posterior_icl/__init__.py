@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from .version import __version__ as __version__
 
 if TYPE_CHECKING:
+    from .auditing import audit
     from .bench import evaluate, export, score
     from .errors import CollapseWarning, ConvergenceError, LimitError
     from .inference import Conditioned, Solver
@@ -45,6 +46,7 @@ __all__ = [
     "SparseLinear",
     "TaskPool",
     "Tasks",
+    "audit",
     "evaluate",
     "export",
     "score",
@@ -52,6 +54,7 @@ __all__ = [
 
 # Names load on first use, so that `--help` pays for neither numba nor pandas.
 _HOMES = {
+    "auditing": ["audit"],
     "bench": ["evaluate", "export", "score"],
     "errors": ["CollapseWarning", "ConvergenceError", "LimitError"],
     "inference": ["Conditioned", "Solver"],

@@ -2,6 +2,7 @@
 
 import click
 
+from .commands.audit import audit
 from .commands.bench import bench
 from .commands.construct import construct
 from .commands.exchange import export, score
@@ -15,6 +16,7 @@ def main() -> None:
     """How far is this transformer from Bayes-optimal?"""
 
 
+main.add_command(audit)
 main.add_command(bench)
 main.add_command(construct)
 main.add_command(export)

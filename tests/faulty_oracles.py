@@ -3,8 +3,9 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
+from user_priors import two_modes
 
-from posterior_icl import Conditioned, ConvergenceError, Linear, Solver
+from posterior_icl import Conditioned, ConvergenceError, LatentPrior, Linear, Solver
 from posterior_icl.inference import Diagnostics
 
 
@@ -56,5 +57,17 @@ class _StallingSolver(Solver):
         return Conditioned(log_evidence, mean, exact.variance, diagnostics, exact.distribution)
 
 
+@dataclass(frozen=True)
+class OneSided(LatentPrior):
+    """Its sampler never visits z₀ < 0."""
+
+    def solver(self, tolerance):
+        def folded(z, x):
+            return self.function(np.column_stack([np.abs(z[:, 0]), z[:, 1:]]), x)
+
+        return LatentPrior(folded, self.latents, self.dim, self.noise, inputs=self.inputs).solver(tolerance)
+
+
+drops_a_mode = OneSided(two_modes, 2, noise=0.2)
 overconfident = Misjudging(3, noise=0.5, noise_factor=0.2)
 stalling = Stalling(3, noise=0.5)

@@ -14,7 +14,7 @@ from .dispatch import run_cells
 from .model_checks import check_models, rounding_remarks
 from .samples import samples_from_prior, samples_of
 from .scoring import ORACLE, ORACLE_MU, Predictor, Scores, affordable_informed_oracle, score_tasks
-from .shards import Cell
+from .shards import Cell, cells_of
 from .summary import risk_table, troubled_rows
 from .work import Work
 
@@ -81,11 +81,8 @@ def evaluate(
     if not isinstance(predictors, Mapping):
         raise TypeError('predictors must map names to callables, as in {"mine": model}')
     predictors = {name: as_predictor(name, model) for name, model in predictors.items()}
-    lengths = dict.fromkeys(n if isinstance(n, Iterable) else [n])
-    if not lengths:
-        raise ValueError("n is empty; give at least one prompt length")
     cases = cases_of(prior, test)
-    cells = [Cell(case, it, tasks, queries, seed) for case in cases for it in lengths]
+    cells = cells_of(cases, n, tasks, queries, seed)
     oracle = predictors[ORACLE] if ORACLE in predictors else PosteriorMean(prior, seed=seed)
     if isinstance(oracle, PosteriorMean):
         if not same_distribution(oracle.prior, prior):
@@ -93,7 +90,7 @@ def evaluate(
                 f"the predictor {ORACLE!r} is the reference for every ratio, but it is the "
                 "posterior mean of another prior; give it another name"
             )
-        oracle.check(max(lengths))
+        oracle.check(max(cell.n for cell in cells))
     contestants = {ORACLE: oracle, **predictors}
     check_models(predictors, cells)
     informed = {case: _informed(contestants, case.prior) if conditional else None for case in cases}

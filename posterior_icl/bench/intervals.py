@@ -38,6 +38,9 @@ class Estimate:
     high: float
 
 
+UNKNOWN = Estimate(math.nan, math.nan, math.nan, math.nan)
+
+
 def tail_shape(values: np.ndarray) -> float:
     """Return Hill's estimate of the shape k of the upper tail, where P(X > t) falls as t^(-1/k).
 

@@ -1,6 +1,6 @@
 """The units of work: bounded runs of prompts, seeded by their position alone."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from numbers import Integral
 
@@ -47,9 +47,22 @@ class Shard:
     def __str__(self) -> str:
         return f"shard {self.position} of the prompts of {self.cell.case.name} at n = {self.cell.n}"
 
-    def sample(self) -> Tasks:
+    @property
+    def seed(self) -> tuple[int, ...]:
         cell = self.cell
         # Keyed by the distribution itself, so that adding or reordering tests changes no number.
         stream = int(digest(cell.case.prior.describe()), 16)
-        seed = (cell.seed, stream, cell.n, self.position)
-        return cell.case.prior.sample(self.count, cell.n, cell.queries, seed)
+        return cell.seed, stream, cell.n, self.position
+
+    def sample(self) -> Tasks:
+        return self.cell.case.prior.sample(self.count, self.cell.n, self.cell.queries, self.seed)
+
+
+def cells_of(
+    cases: Iterable[Case], n: int | Iterable[int], tasks: int, queries: int, seed: int
+) -> list[Cell]:
+    """Return a cell for each test distribution and each distinct length in `n`."""
+    lengths = dict.fromkeys(n if isinstance(n, Iterable) else [n])
+    if not lengths:
+        raise ValueError("n is empty; give at least one prompt length")
+    return [Cell(case, length, tasks, queries, seed) for case in cases for length in lengths]

@@ -9,6 +9,7 @@ import pandas as pd
 from ..risks import mean_and_error
 from .intervals import (
     TAIL_ALLOWANCE,
+    UNKNOWN,
     Estimate,
     distance_estimate,
     ratio_estimate,
@@ -23,7 +24,6 @@ from .unconverged import count_unconverged, unconverged_note, widened
 _COPY_DISTANCE = 1e-7  # times the oracle's risk; a predictor this close on every prompt is the oracle
 _CONDITIONAL = ["conditional_risk", "conditional_risk_se", "conditional_risk_low", "conditional_risk_high"]
 _DENSITY = ["log_loss", "excess_log_loss", "excess_log_loss_se"]
-_UNKNOWN = Estimate(math.nan, math.nan, math.nan, math.nan)
 
 
 def risk_table(
@@ -57,7 +57,7 @@ def _risk_row(sample: Sample, predictor: str, check: OracleCheck, remark: str | 
     estimates = _estimates(sample, predictor)
     excess_log_loss = _excess_log_loss(sample, predictor)
     if check.is_adverse:  # all else is measured from the oracle, and would be read as a distance from Bayes
-        estimates = dict.fromkeys(estimates, _UNKNOWN) | {"risk": estimates["risk"]}
+        estimates = dict.fromkeys(estimates, UNKNOWN) | {"risk": estimates["risk"]}
         excess_log_loss = math.nan, math.nan
     row: dict[str, object] = {
         "predictor": predictor,

@@ -5,6 +5,7 @@ from collections.abc import Callable, Generator, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from importlib import metadata
+from typing import Any
 
 import numpy as np
 
@@ -31,14 +32,15 @@ class Work:
     is the place for a user's model, which nothing short of asking again can show to be unchanged.
     """
 
-    answer: Callable[[Cell, Tasks], Arrays]
+    answer: Callable[[Cell, Any], Arrays]  # given what `sample` returns
     finish: Callable[[Cell, Tasks, Arrays], Arrays] | None = None
     provenance: str | None = None  # None if nothing is saved
+    sample: Callable[[Shard], Tasks] = Shard.sample
 
     def __call__(self, shard: Shard, saved: Saved | None) -> tuple[Arrays, Saved | None]:
         """Return the result, and what to save if `saved` was missing or stale."""
         try:
-            tasks = shard.sample()
+            tasks = self.sample(shard)
             stamp = content_digest([self.provenance, *vars(tasks).values()]) if self.provenance else ""
             if saved and saved[0] == stamp:
                 arrays = saved[1]

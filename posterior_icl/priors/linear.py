@@ -98,9 +98,12 @@ class SparseLinear(CoefficientPrior):
         return checked
 
     def coefficients(self, keys: np.ndarray) -> np.ndarray:
-        scores = uniforms(derive(keys, -1), self.dim)
+        return self.on_support(normals(keys, self.dim), uniforms(derive(keys, -1), self.dim))
+
+    def on_support(self, weights: np.ndarray, scores: np.ndarray) -> np.ndarray:
+        """Scale standard normal `weights` [M, dim], and keep those that have the lowest `scores`."""
         threshold = np.partition(scores, self.nonzeros - 1, axis=1)[:, self.nonzeros - 1, None]
-        return self.scale * normals(keys, self.dim) * (scores <= threshold)
+        return self.scale * weights * (scores <= threshold)
 
     def solver(self, tolerance: float) -> "RidgeSolver":
         return RidgeSolver(self, tolerance)

@@ -53,8 +53,7 @@ def draw_tasks(
     """Draw prompts from the truncated `components` of a prior. The `sizes` are B, n and q."""
     count, n, queries = sizes
     rng = generator(seed, stream)
-    component = pick_components(rng, prior.weights, count)
-    function_keys = keys(rng, count)
+    component, function_keys = _pick_tasks(rng, prior.weights, count)
     noise_keys = keys(rng, count)
     x = prior.draw_inputs(rng, count * n).reshape(count, n, prior.dim)
     x_query = prior.draw_inputs(rng, count * queries).reshape(count, queries, prior.dim)
@@ -89,6 +88,17 @@ def draw_tasks(
             own = component == index
             truth[own] = _checked("mean", likelihood.mean(truth[own]), truth[own].shape)
     return Tasks(x, y, x_query, truth, component, y_query)
+
+
+def task_keys(prior: Any, count: int, seed: Seed) -> np.ndarray:
+    """Return the key of each function behind `prior.sample(count, ..., seed=seed)`. It is for audits only."""
+    return _pick_tasks(generator(seed, "tasks"), prior.weights, count)[1]
+
+
+def _pick_tasks(
+    rng: np.random.Generator, weights: Sequence[float], count: int
+) -> tuple[np.ndarray, np.ndarray]:
+    return pick_components(rng, weights, count), keys(rng, count)
 
 
 def _draw_responses(
