@@ -22,7 +22,7 @@ def test_a_sampler_that_drops_a_mode_fails():
 def test_a_variance_that_is_too_wide_fails_by_the_ranks():
     (row,) = audit(Misjudging(3, noise=0.5, noise_factor=3), 16, 60, steps=1).itertuples()
     assert row.verdict == "fail"
-    assert row.p_ranks < 1e-4 < row.p_variance
+    assert row.note.startswith("the ranks of the truth")
 
 
 @pytest.mark.parametrize(("factor", "verdict"), [(0.3, "fail"), (1.001, "pass"), (9, "inconclusive")])
