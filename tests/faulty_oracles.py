@@ -11,10 +11,11 @@ from posterior_icl.inference import Diagnostics
 
 @dataclass(frozen=True)
 class Misjudging(Linear):
-    """Its solver assumes another noise, and scales its variance."""
+    """Its solver assumes another noise, scales its variance, and ignores the first examples."""
 
     noise_factor: float = 1.0
     variance_factor: float = 1.0
+    ignored: int = 0
 
     def solver(self, tolerance):
         return _MisjudgingSolver(self, tolerance)
@@ -23,6 +24,7 @@ class Misjudging(Linear):
 class _MisjudgingSolver(Solver):
     def condition(self, batch, refinement):
         assumed = Linear(self.prior.dim, self.prior.noise * self.prior.noise_factor)
+        batch = replace(batch, x=batch.x[:, self.prior.ignored :], y=batch.y[:, self.prior.ignored :])
         answer = assumed.solver(self.tolerance).condition(batch, refinement)
         if self.prior.variance_factor == 1:
             return answer

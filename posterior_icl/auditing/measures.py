@@ -2,7 +2,6 @@
 
 import copy
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 
@@ -12,16 +11,19 @@ from ..bench.work import Arrays
 from ..errors import ConvergenceError
 from ..inference.smc import TINY
 from ..oracle import PosteriorMean
-from ..priors import Tasks
+from ..priors import Prior, Tasks
+from ..priors.base import TASK_SHARE
 from ..priors.tasks import task_keys
 from ..risks import mean_squares
 from ..streams import generator
 from ..threads import map_threads
 from .chains import chains_of
-from .ranks import BINS, DRAWS, rank_shares
+from .ranks import BINS, DRAWS, KINDS, rank_histograms
 
-_SAME_TASK = 1e-4  # of the size of g: how closely the start of a chain must give the truth
+_MOST_EXAMPLES = 32  # of one prompt, at which the truth is ranked
+_SAME_TASK = 1e-4  # of the size of g: how closely a task that is rebuilt from its key must give the truth
 _ROUNDING = 1e-12  # of the mean square of g: an error that says nothing
+_NO_RANKS = np.full((KINDS, BINS), np.nan)
 
 
 @dataclass(frozen=True)
@@ -50,9 +52,7 @@ def measure(oracle: PosteriorMean, steps: int, cell: Cell, tasks: KeyedTasks) ->
             chain, member = chains[tasks.component[row]]
             prompt = tasks.x[row], tasks.y[row], tasks.x_query[row]
             path = chain.run(prompt, member, tasks.keys[row : row + 1], steps, rng)
-        histograms = np.full((2, BINS), np.nan)
-        if answers.converged[row]:
-            histograms[:] = _histograms(oracle, tasks, row, prediction[row], rng)
+        histograms = _histograms(oracle, tasks, row, rng) if answers.converged[row] else _NO_RANKS
         return _chain_scores(path, truth, prediction[row]), histograms
 
     scores, histograms = map(np.array, zip(*map_threads(of_prompt, range(len(prediction))), strict=True))
@@ -71,27 +71,39 @@ def _chain_scores(path: np.ndarray, truth: np.ndarray, prediction: np.ndarray) -
     The drift, from -1 to 1, is how much further the start is from the prediction than the ends are. Its mean
     is 0 for a reversible chain. All three are NaN if the chains did not start at the truth.
     """
-    size = np.mean(truth**2)
-    if np.mean((path[0] - truth) ** 2) > _SAME_TASK**2 * size:
+    if not _is_same_task(path[0], truth):
         return np.full(3, np.nan)
     errors = mean_squares(path - prediction)
-    drifts = (errors[0] - errors[1:]) / (errors[0] + errors[1:] + _ROUNDING * size + TINY)
+    drifts = (errors[0] - errors[1:]) / (errors[0] + errors[1:] + _ROUNDING * np.mean(truth**2) + TINY)
     return np.array([(path[1:] - path[1]).var(axis=0, ddof=1).mean(), errors[1:].mean(), drifts.mean()])
 
 
-def _histograms(
-    oracle: PosteriorMean, tasks: Tasks, row: int, prediction: np.ndarray, rng: np.random.Generator
-) -> np.ndarray | float:
-    """Return the shares of the ranks [2, BINS], or NaN if the oracle has no draws for this prompt.
+def _is_same_task(rebuilt: np.ndarray, truth: np.ndarray) -> bool:
+    return bool(np.mean((rebuilt - truth) ** 2) <= _SAME_TASK**2 * np.mean(truth**2))
 
-    The second are of g times the sign of the prediction, and show an oracle that shrinks too much or little.
-    """
+
+def _histograms(oracle: PosteriorMean, tasks: KeyedTasks, row: int, rng: np.random.Generator) -> np.ndarray:
+    """Return one prompt's `rank_histograms`, or NaN if the oracle has no draws for it."""
+    x = tasks.x[row]
+    y = tasks.y[row]
+    at_examples = _truth_at_examples(oracle.prior, tasks, row)
+    chosen = rng.permutation(len(at_examples))[:_MOST_EXAMPLES]
     own = copy.copy(oracle)
     own.seed = int(rng.integers(2**63))  # equal prompts, such as empty ones, must not share their draws
     try:
-        draws = own.sample(tasks.x[row], tasks.y[row], tasks.x_query[row], DRAWS)
+        draws = own.sample(x, y, np.concatenate([x[chosen], tasks.x_query[row]]), DRAWS)
     except (ConvergenceError, ValueError):  # the second comes from a solver with no `distribution`
-        return np.nan
-    shares = partial(rank_shares, rng=rng)
-    signs = np.where(prediction < 0, -1, 1)
-    return np.array([shares(tasks.truth[row], draws), shares(signs * tasks.truth[row], signs * draws)])
+        return _NO_RANKS
+    truth = np.concatenate([at_examples[chosen], tasks.truth[row]])
+    return rank_histograms(np.concatenate([truth[None], draws]), y[chosen], rng)
+
+
+def _truth_at_examples(prior: Prior, tasks: KeyedTasks, row: int) -> np.ndarray:
+    """Return g at a prompt's examples, or nothing if the prior draws its tasks in a way of its own."""
+    if type(prior).sample is not Prior.sample:
+        return np.empty(0)
+    rows = slice(row, row + 1)
+    component = prior.components[tasks.component[row]].truncated(tasks.y.shape[1], TASK_SHARE)
+    values = component.values(tasks.keys[rows], tasks.x[rows], tasks.x_query[rows])
+    at_examples, at_queries = (component.likelihood.mean(each)[0] for each in values)
+    return at_examples if _is_same_task(at_queries, tasks.truth[row]) else np.empty(0)

@@ -14,10 +14,11 @@ from ..bench.work import Work, provenance, user_code
 from ..checks import whole
 from ..errors import LimitError
 from ..oracle import PosteriorMean
-from ..oracle.posterior_mean import MAX_JOINT_QUERIES
 from ..priors import Prior
 from .measures import keyed_tasks, measure
 from .table import audit_table, rank_table
+
+MAX_QUERIES = 1024  # each prompt's joint draws cost up to the cube of this
 
 
 def audit(
@@ -83,8 +84,8 @@ class Audit:
         self._oracle = PosteriorMean(prior, tolerance=tolerance, device=device, seed=seed)
         self._steps = whole("steps", steps, 1)
         self._cells = cells_of(cases_of(prior, None), n, tasks, queries, seed)
-        if queries > MAX_JOINT_QUERIES:
-            raise LimitError(f"an audit takes at most {MAX_JOINT_QUERIES:,} queries, not {queries:,}")
+        if queries > MAX_QUERIES:
+            raise LimitError(f"an audit takes at most {MAX_QUERIES:,} queries, not {queries:,}")
         lengths = [cell.n for cell in self._cells]
         self._oracle.check(max(lengths))
         self.settings: dict[str, Any] = {

@@ -20,6 +20,7 @@ from .ranks import BINS, coverage, ranks_p_value
 FALSE_ALARM = 1e-3  # at most, for each prompt length
 
 _FEWEST_TASKS = 20  # with fewer, even a gross fault can pass
+_FAR_APART = 0.75  # the ratio of the bounds under which a pass leaves much open
 _DRIFT_SLACK = 0.01  # room for rounding, in a chain that hardly moves
 _FINDINGS = {
     "p_variance": "the oracle's errors exceed its posterior variance",
@@ -58,6 +59,8 @@ def _row(cell: Cell, measures: Arrays, tolerance: float) -> dict[str, object]:
     variance = _estimate(measures["claimed_error"][measures["converged"]])
     histograms = _ranked(measures)
     remarks = [obstacle or _chainless_note(cell.case.prior), *_gaps_in_the_tests(measures)]
+    if lower.value < _FAR_APART * upper.value and not findings:
+        remarks.append("the bounds are far apart: slow chains need more steps, or the oracle is not the best")
     if upper.high == math.inf:
         remarks.append("open interval for upper: too few prompts to bound the tail")
     return {

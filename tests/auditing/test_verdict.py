@@ -10,7 +10,7 @@ from outside_prior import Steps
 from support import command, contents
 
 from posterior_icl import GaussianProcess, Linear, TaskPool, audit
-from posterior_icl.auditing.ranks import DRAWS, rank_shares, ranks_p_value
+from posterior_icl.auditing.ranks import DRAWS, rank_histograms, ranks_p_value
 
 
 def test_a_sampler_that_drops_a_mode_fails():
@@ -23,6 +23,12 @@ def test_a_variance_that_is_too_wide_fails_by_the_ranks():
     (row,) = audit(Misjudging(3, noise=0.5, noise_factor=3), 16, 60, steps=1).itertuples()
     assert row.verdict == "fail"
     assert row.note.startswith("the ranks of the truth")
+
+
+def test_an_oracle_that_ignores_examples_fails_though_it_is_calibrated_at_the_queries():
+    (row,) = audit(Misjudging(3, noise=0.5, ignored=3), 4, 60, steps=1).itertuples()
+    assert row.verdict == "fail"
+    assert row.p_variance > 0.1
 
 
 @pytest.mark.parametrize(("factor", "verdict"), [(0.3, "fail"), (1.001, "pass"), (9, "inconclusive")])
@@ -62,8 +68,9 @@ def test_a_small_pool_passes_despite_its_tail():
 
 
 def test_values_that_differ_by_rounding_are_ties():
-    draws = np.full((DRAWS, 4000), 0.1)
-    shares = rank_shares(draws[0].astype(np.float32), draws, np.random.default_rng(0))
+    values = np.full((1 + DRAWS, 8000), 0.1)
+    values[0] = np.float32(0.1)
+    shares = rank_histograms(values, np.ones(4000), np.random.default_rng(0))
     assert np.abs(shares - 0.05).max() < 0.015
 
 
@@ -90,7 +97,7 @@ def test_an_unconverged_prompt_is_named_and_fails_nothing(has_last_try):
         ({"n": -1}, "n must be"),
         ({"tasks": 1}, "tasks must be"),
         ({"steps": 0}, "steps must be"),
-        ({"queries": 10_000}, "at most 8,192 queries"),
+        ({"queries": 10_000}, "at most 1,024 queries"),
     ],
 )
 def test_bad_arguments(options, message):
