@@ -42,7 +42,7 @@ def count_unconverged(sample: Sample, predictor: str) -> int:
 def unconverged_note(sample: Sample, predictor: str) -> str:
     """Name the prompts that matter to this predictor's row, and say what they could change."""
     notes = []
-    for name in dict.fromkeys([ORACLE, predictor]):
+    for name in [ORACLE] if _is_the_oracle(sample, predictor) else [ORACLE, predictor]:
         labels = [f" of {source}" for source in sample.sources] or [""]
         pairs = zip(labels, sample.unconverged(name), strict=True)
         prompts = [f"{row}{label}" for label, (_, flags) in pairs for row in np.flatnonzero(flags)]
@@ -53,6 +53,11 @@ def unconverged_note(sample: Sample, predictor: str) -> str:
             where = f"{named_prompts(prompts)} ({sample.case.name}, n = {sample.n})"
             notes.append(f"{name} missed its tolerance on {where}, {effect}")
     return "; ".join(notes)
+
+
+def _is_the_oracle(sample: Sample, predictor: str) -> bool:
+    """Tell whether this predictor has the oracle's very scores, as `oracle-mu` has under the prior."""
+    return all(scores[predictor].tobytes() == scores[ORACLE].tobytes() for _, scores in sample.strata)
 
 
 def _worst_errors(sample: Sample, predictor: str) -> list[np.ndarray]:

@@ -84,6 +84,7 @@ def test_bench_names_the_prompts_of_every_length_also_from_saved_shards(tmp_path
             rows = stalled(stalling, n, 300, 4).tolist()
             assert errors.query(f"n == {n}")["prompt"].tolist() == rows
             assert f"{', '.join(map(str, rows))} (beta=all, n = {n})" in result.output
+    assert "oracle-mu missed" not in result.output  # it is the oracle here, so one note serves both
     assert (tmp_path / "ratio.png").exists()
 
 

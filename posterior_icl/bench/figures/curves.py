@@ -52,7 +52,7 @@ def _panel_for_each_test(
             panel.set_visible(False)
         yield pairs
         # The labels of the marks are long.
-        shared_legend(axes, columns=min(6, 3 * columns) if troubled_rows(risks).empty else columns)
+        shared_legend(axes, columns=min(6, 3 * columns) if troubled_rows(risks).empty else columns + 1)
 
 
 def _draw_with_bands(panel: Axes, rows: pd.DataFrame, name: str) -> None:

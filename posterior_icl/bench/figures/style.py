@@ -46,8 +46,8 @@ def mark_doubts(panel: Axes, x: pd.Series, rows: pd.DataFrame, name: str) -> Non
     is_oracle = rows["predictor"].isin(ORACLES)
     is_widened = (rows["unconverged"] > 0) & (is_oracle | (name == "bayes_ratio"))
     marks = (
-        (is_distrusted(rows) & is_oracle, "x", "oracle did not pass its check: not Bayes"),
-        (is_widened, "o", "interval widened for unconverged prompts"),
+        (is_distrusted(rows) & is_oracle, "x", "not Bayes: check not passed"),
+        (is_widened, "o", "widened: unconverged prompts"),
     )
     for is_marked, marker, label in marks:
         if (is_marked := is_marked & rows[name].notna()).any():
