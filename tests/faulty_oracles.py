@@ -73,3 +73,4 @@ class OneSided(LatentPrior):
 drops_a_mode = OneSided(two_modes, 2, noise=0.2)
 overconfident = Misjudging(3, noise=0.5, noise_factor=0.2)
 stalling = Stalling(3, noise=0.5)
+giving_up = replace(stalling, threshold=-9)

@@ -5,7 +5,7 @@ import pytest
 import torch
 from click.testing import CliRunner
 
-from posterior_icl import Besov, Mixture
+from posterior_icl import Besov, Mixture, PosteriorMean
 from posterior_icl.cli import main
 
 DEFAULT = Mixture([Besov(2), Besov(4)])
@@ -30,6 +30,11 @@ def contents(folder):
 
 def prompts(tasks, rows=slice(None)):
     return tasks.x[rows], tasks.y[rows], tasks.x_query[rows]
+
+
+def exact_bayes_risk(prior, n, count=10_000):
+    """Return the mean posterior variance on many prompts, for a prior whose own solver is trusted."""
+    return np.mean(PosteriorMean(prior).posterior(*prompts(prior.sample(count, n, 16))).std ** 2)
 
 
 def rms(values):

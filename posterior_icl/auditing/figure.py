@@ -8,24 +8,26 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from ..figure_style import PALETTE, panels, shared_legend
-from .ranks import BINS
+from .ranks import BINS, KINDS
 
 _MOST_COLUMNS = 3
 _BOUNDS = (("lower", "^", PALETTE[0], -0.08), ("upper", "v", PALETTE[3], 0.08))
+_OTHER_RANKS = PALETTE[2], PALETTE[4]
 
 
 def draw_audit(table: pd.DataFrame, ranks: pd.DataFrame, stem: Path) -> None:
+    """Draw the rows of audit.csv and of ranks.csv, and save them as `stem`.png and `stem`.pdf."""
     count = 1 + len(table)
     columns = min(count, _MOST_COLUMNS)
     with panels(stem, math.ceil(count / columns), columns, (6.9 / columns, 2.3)) as axes:
         _draw_bounds(axes[0], table)
         for panel, (_, row) in zip(axes[1:], table.iterrows(), strict=False):
             _draw_ranks(panel, ranks[ranks["n"] == row["n"]])
-            unconverged = f" ({row['unconverged']} unconverged)" if row["unconverged"] else ""
+            unconverged = f"\n{row['unconverged']} unconverged" if row["unconverged"] else ""
             panel.set_title(f"$n$ = {row['n']}: {row['verdict']}{unconverged}")
         for panel in axes[count:]:
             panel.set_visible(False)
-        shared_legend(axes, columns=3)
+        shared_legend(axes, columns=4)
 
 
 def _draw_bounds(panel: Axes, table: pd.DataFrame) -> None:
@@ -48,8 +50,11 @@ def _draw_ranks(panel: Axes, ranks: pd.DataFrame) -> None:
     if ranks.empty:
         panel.text(0.5, 0.5, "the solver gave no draws", ha="center", transform=panel.transAxes)
         return
-    middles = (ranks["rank_from"] + ranks["rank_to"]) / 2
-    panel.bar(middles, BINS * ranks["share"], 1 / BINS, color="0.8", label="ranks ± 2 s.e.")
-    panel.errorbar(middles, BINS * ranks["share"], 2 * BINS * ranks["se"], fmt="none", color="0.35", lw=0.6)
+    plain, *others = (ranks[ranks["kind"] == kind] for kind in KINDS)
+    middles = (plain["rank_from"] + plain["rank_to"]) / 2
+    panel.bar(middles, BINS * plain["share"], 1 / BINS, color="0.8", label=f"ranks {KINDS[0]} ± 2 s.e.")
+    panel.errorbar(middles, BINS * plain["share"], 2 * BINS * plain["se"], fmt="none", color="0.35", lw=0.6)
+    for rows, kind, colour in zip(others, KINDS[1:], _OTHER_RANKS, strict=True):
+        panel.plot(middles, BINS * rows["share"], color=colour, linewidth=0.8, label=f"ranks {kind}")
     panel.axhline(1, linestyle="--", color="black", label="a right oracle")
     panel.set_ylim(bottom=0)

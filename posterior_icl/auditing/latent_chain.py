@@ -20,8 +20,9 @@ from .latent_forms import LatentForm
 CHAINS = 32
 
 _FEWEST_PARTICLES = 256
-_PARTICLES_PER_LATENT = 4
-_TUNING_MOVES = 12  # at one temperature
+_PARTICLES_PER_LATENT = 12  # with fewer, the population collapses and the chains hardly move
+_FEWEST_MOVES = 12  # at one temperature; between these two, there is one for each latent
+_MOST_MOVES = 48
 _IMPOSSIBLE = -1e100  # stands for a log-likelihood of -inf, as in `Tempering`
 _LEAST_VARIANCE = 1e-24  # of a fitted Gaussian along any axis
 _SHORTEST_STEP = 0.03  # as a share of the longest
@@ -70,7 +71,8 @@ class _Target:
         self._y = y
         self._rng = rng
         size = max(_FEWEST_PARTICLES, _PARTICLES_PER_LATENT * form.latents)
-        tempering = Tempering(self._log_likelihood, len(y), form.latents, _TUNING_MOVES, rng)
+        moves = min(max(form.latents, _FEWEST_MOVES), _MOST_MOVES)
+        tempering = Tempering(self._log_likelihood, len(y), form.latents, moves, rng)
         particles = tempering.start(1, size)
         with suppress(ConvergenceError):  # the prior's own draws then tune the chains
             particles = smc(particles, tempering)
@@ -171,10 +173,9 @@ class _State:
         proposed = np.zeros_like(self.z)
         for target, rows, z in self.by_member(members, proposed):
             proposed[rows, : z.shape[1]] = target.draw_fit(len(rows))
-        log_ratio = self._log_jump_densities(self.members, self.z) - self._log_jump_densities(
-            members, proposed
-        )
-        self._decide(members, proposed, log_ratio, rng)
+        backward = self._log_jump_densities(self.members, self.z)
+        forward = self._log_jump_densities(members, proposed)
+        self._decide(members, proposed, backward - forward, rng)
 
     def _log_jump_densities(self, members: np.ndarray, z: np.ndarray) -> np.ndarray:
         total = np.log(self._shares[members])

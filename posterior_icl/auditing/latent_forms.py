@@ -11,6 +11,9 @@ from scipy.special import ndtr
 from ..inference import derive, normals
 from ..priors import Barron, Linear, SparseLinear, TaskPool
 
+# Past this, tuning a built-in family's chain would take minutes for a prompt that its own solver has at once.
+MOST_BUILT_IN_LATENTS = 128
+
 
 @dataclass(frozen=True)
 class LatentForm:
@@ -23,12 +26,16 @@ class LatentForm:
 
 def latent_form(prior: Any) -> LatentForm | None:
     """Return the form that a prior of this class should have. A subclass may draw otherwise, so check it."""
+    if hasattr(prior, "latents") and hasattr(prior, "evaluate"):  # as `TemperingSolver` asks
+        return _plain(prior.latents, prior.evaluate)
+    form = _built_in_form(prior)
+    return form if form and form.latents <= MOST_BUILT_IN_LATENTS else None
 
+
+def _built_in_form(prior: Any) -> LatentForm | None:
     def on_features(latents: int, coefficients: Callable[[np.ndarray], np.ndarray]) -> LatentForm:
         return _plain(latents, lambda z, x: coefficients(z) @ prior.features(x).T)
 
-    if hasattr(prior, "latents") and hasattr(prior, "evaluate"):  # as `TemperingSolver` asks
-        return _plain(prior.latents, prior.evaluate)
     if isinstance(prior, Linear):
         return on_features(prior.dim, lambda z: prior.scale * z)
     if isinstance(prior, Barron):

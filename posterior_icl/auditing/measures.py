@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..bench.attempts import attempt
+from ..bench.attempts import Attempt, attempt
 from ..bench.shards import Cell, Shard
 from ..bench.work import Arrays
 from ..errors import ConvergenceError
@@ -23,7 +23,7 @@ from .ranks import BINS, DRAWS, KINDS, rank_histograms
 _MOST_EXAMPLES = 32  # of one prompt, at which the truth is ranked
 _SAME_TASK = 1e-4  # of the size of g: how closely a task that is rebuilt from its key must give the truth
 _ROUNDING = 1e-12  # of the mean square of g: an error that says nothing
-_NO_RANKS = np.full((KINDS, BINS), np.nan)
+_NO_RANKS = np.full((len(KINDS), BINS), np.nan)
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ def keyed_tasks(shard: Shard) -> KeyedTasks:
 
 def measure(oracle: PosteriorMean, steps: int, cell: Cell, tasks: KeyedTasks) -> Arrays:
     """Return the arrays that `table.py` judges, each with a row for every prompt."""
-    answers = attempt(oracle, tasks)
+    answers = _answers(oracle, tasks)
     prediction = np.nan_to_num(answers.mean)  # any prediction's risk is an upper bound
     chains = chains_of(oracle.prior, cell.n)
 
@@ -63,6 +63,15 @@ def measure(oracle: PosteriorMean, steps: int, cell: Cell, tasks: KeyedTasks) ->
         "histograms": histograms,
         **dict(zip(("lower", "upper", "drift"), scores.T, strict=True)),
     }
+
+
+def _answers(oracle: PosteriorMean, tasks: Tasks) -> Attempt:
+    """Return the oracle's answers. If it gives up the call, none is converged and the bounds still hold."""
+    try:
+        return attempt(oracle, tasks)
+    except ConvergenceError:
+        unknown = np.full_like(tasks.truth, np.nan)
+        return Attempt(unknown, unknown, unknown, converged=np.zeros(len(unknown), dtype=bool))
 
 
 def _chain_scores(path: np.ndarray, truth: np.ndarray, prediction: np.ndarray) -> np.ndarray:

@@ -6,7 +6,7 @@ from ..bench.betting import p_value
 
 DRAWS = 99
 BINS = 20
-KINDS = 3  # of ranks
+KINDS = "at the queries", "away from 0", "towards y"  # of ranks, as `rank_histograms` explains
 
 _TIE = 1e-5  # of the size of g: values this close may differ only by rounding, even in float32
 _BLUR = 0.25  # of the spread at the queries: finer detail at the examples is beyond the oracle's tolerance
@@ -21,7 +21,7 @@ _REGIONS = _UPPER_HALF, _OUTER_HALF, _OUTER_TENTH
 
 
 def rank_histograms(values: np.ndarray, y: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """Return the share of one prompt's ranks in each bin, [KINDS, BINS].
+    """Return the share of one prompt's ranks in each bin, [kinds, BINS].
 
     `values` [1 + DRAWS, P] is g for the truth and then for each draw, at some examples with responses `y`
     and then at the queries. The first kind of rank is that of g at the queries. The second counts away from
@@ -54,7 +54,7 @@ def coverage(shares: np.ndarray) -> float:
 
 
 def ranks_p_value(histograms: np.ndarray, tolerance: float) -> float:
-    """Test that the `rank_histograms` [prompts, KINDS, BINS] are uniform on average.
+    """Test that the `rank_histograms` [prompts, kinds, BINS] are uniform on average.
 
     Each prompt makes one bet in each game, so its queries may depend on each other in any way.
     """

@@ -46,7 +46,7 @@ def audit(
         tasks: The number of prompts for each length.
         seed: The seed of the prompts, the oracle and the chains.
         queries: The number of queries in each prompt.
-        steps: The length of the chains. More can only raise the lower bound that is to be expected.
+        steps: The length of the chains. Longer ones give a closer lower bound.
         tolerance: The oracle's largest Monte Carlo error, as a share of the posterior standard deviation.
         device: Where the oracle runs, such as "cpu" or "cuda".
         progress: Whether to show a progress bar.

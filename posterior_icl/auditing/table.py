@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -14,13 +15,14 @@ from ..bench.shards import Cell
 from ..bench.verdicts import FAIL, INCONCLUSIVE, PASS
 from ..bench.work import Arrays
 from ..priors import Prior
+from ..risks import mean_and_error
 from .chains import family_of
-from .ranks import BINS, coverage, ranks_p_value
+from .ranks import BINS, KINDS, coverage, ranks_p_value
 
 FALSE_ALARM = 1e-3  # at most, for each prompt length
 
 _FEWEST_TASKS = 20  # with fewer, even a gross fault can pass
-_FAR_APART = 0.75  # the ratio of the bounds under which a pass leaves much open
+_WIDE_GAP = 0.25  # as a share of the risk: between bounds so far apart, a pass leaves much open
 _DRIFT_SLACK = 0.01  # room for rounding, in a chain that hardly moves
 _FINDINGS = {
     "p_variance": "the oracle's errors exceed its posterior variance",
@@ -36,14 +38,16 @@ def audit_table(results: Mapping[Cell, Arrays], tolerance: float) -> pd.DataFram
 
 
 def rank_table(results: Mapping[Cell, Arrays]) -> pd.DataFrame:
-    """Return the rows of ranks.csv: the share of the ranks in each bin, and its standard error."""
+    """Return the rows of ranks.csv: the share of each kind of rank in each bin, and its standard error."""
     rows = []
     for cell, measures in results.items():
-        shares = _ranked(measures)[:, 0]
-        for index, values in enumerate(shares.T if len(shares) > 1 else ()):
-            estimate = _estimate(values)
-            rows.append((cell.n, index / BINS, (index + 1) / BINS, estimate.value, estimate.se))
-    return pd.DataFrame(rows, columns=["n", "rank_from", "rank_to", "share", "se"])
+        histograms = _ranked(measures)
+        if len(histograms) < 2:
+            continue
+        for kind, index in np.ndindex(len(KINDS), BINS):
+            share, se = mean_and_error([(1.0, histograms[:, kind, index])])
+            rows.append((cell.n, KINDS[kind], index / BINS, (index + 1) / BINS, share, se))
+    return pd.DataFrame(rows, columns=["n", "kind", "rank_from", "rank_to", "share", "se"])
 
 
 def _row(cell: Cell, measures: Arrays, tolerance: float) -> dict[str, object]:
@@ -53,13 +57,11 @@ def _row(cell: Cell, measures: Arrays, tolerance: float) -> dict[str, object]:
     doubts = _doubts(measures)
     has_bounds = not obstacle and p_values["p_chain"] >= _LEVEL
     risk = _estimate(measures["error"])
-    lower = _estimate(measures["lower"]) if has_bounds else UNKNOWN
-    upper = _estimate(measures["upper"]) if has_bounds else risk
-    gap = _estimate(measures["upper"] - measures["lower"]) if has_bounds else UNKNOWN
+    lower, upper, gap = _bounds(measures) if has_bounds else (UNKNOWN, risk, UNKNOWN)
     variance = _estimate(measures["claimed_error"][measures["converged"]])
     histograms = _ranked(measures)
-    remarks = [obstacle or _chainless_note(cell.case.prior), *_gaps_in_the_tests(measures)]
-    if lower.value < _FAR_APART * upper.value and not findings:
+    remarks = [obstacle or _chainless_note(cell.case.prior), *_gaps_in_the_tests(measures, has_bounds)]
+    if gap.value > _WIDE_GAP * max(upper.value, variance.value) and not (findings or doubts):
         remarks.append("the bounds are far apart: slow chains need more steps, or the oracle is not the best")
     if upper.high == math.inf:
         remarks.append("open interval for upper: too few prompts to bound the tail")
@@ -84,6 +86,15 @@ def _row(cell: Cell, measures: Arrays, tolerance: float) -> dict[str, object]:
         "unconverged": int((~measures["converged"]).sum()),
         "note": "; ".join(filter(None, [*(findings or doubts), *remarks])),
     }
+
+
+def _bounds(measures: Arrays) -> tuple[Estimate, Estimate, Estimate]:
+    """Return the lower bound, the upper bound, and the gap between them on the same prompts."""
+    lower = _estimate(measures["lower"])
+    upper = _estimate(measures["upper"])
+    # Where the bounds meet, noise can put them out of order. Lowering a lower bound keeps it one.
+    lower = replace(lower, value=min(lower.value, upper.value), low=min(lower.low, upper.value))
+    return lower, upper, _estimate(measures["upper"] - measures["lower"])
 
 
 def _estimate(values: np.ndarray) -> Estimate:
@@ -142,14 +153,14 @@ def _chainless_note(prior: Prior) -> str:
     return names and f"{names} has no Markov chain, so its tasks add nothing to the lower bound"
 
 
-def _gaps_in_the_tests(measures: Arrays) -> list[str]:
+def _gaps_in_the_tests(measures: Arrays, has_bounds: bool) -> list[str]:
     converged = measures["converged"]
     notes = []
     if not converged.all():
-        part = np.mean(~converged * np.fmax(measures["error"], measures["upper"]))
+        part = np.mean(~converged * measures["upper" if has_bounds else "error"])
         notes.append(
-            f"the oracle missed its tolerance on {named_prompts(np.flatnonzero(~converged))}: left out of "
-            f"the tests, while the bounds still hold, with up to {part:.3g} of the upper one from there"
+            f"no converged answer to {named_prompts(np.flatnonzero(~converged))}: the tests leave that out, "
+            f"and the bounds still hold, with {part:.3g} of the upper one from there"
         )
     is_unranked = converged & np.isnan(measures["histograms"][:, 0, 0])
     if is_unranked.any():

@@ -7,6 +7,7 @@ import pytest
 from faulty_oracles import overconfident
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from support import exact_bayes_risk
 from user_priors import besov_as_latents, linear, sparse
 
 from posterior_icl import (
@@ -98,7 +99,8 @@ def test_chains_start_at_the_true_task(prior):
 @given(st.integers(1, 4), st.floats(0.01, 3), st.integers(0, 6), st.integers(1, 20))
 def test_the_bounds_hold_however_short_the_chains(dim, noise, n, steps):
     (row,) = audit(Linear(dim, noise), n, 25, steps=steps).itertuples()
-    assert 0 <= row.lower < row.variance + 4 * row.lower_se
+    assert 0 <= row.lower <= row.upper
+    assert row.lower < row.variance + 4 * row.lower_se
     assert row.upper > row.variance - 4 * np.hypot(row.upper_se, row.variance_se)
     assert row.verdict == "pass"
 
@@ -106,8 +108,7 @@ def test_the_bounds_hold_however_short_the_chains(dim, noise, n, steps):
 def test_the_bounds_hold_however_wrong_the_oracle():
     prior = replace(overconfident, noise_factor=6)
     (wrong,) = audit(prior, 6, 40, steps=100).itertuples()
-    tasks = prior.sample(5000, 6, 8)
-    bayes = np.mean(PosteriorMean(Linear(3, 0.5)).posterior(tasks.x, tasks.y, tasks.x_query).std ** 2)
+    bayes = exact_bayes_risk(Linear(3, 0.5), 6)
     assert abs(wrong.lower - bayes) < 3 * wrong.lower_se
     assert wrong.upper > 2 * bayes
 
@@ -116,6 +117,17 @@ def test_a_latent_prior_is_bounded_closely():
     (row,) = audit(LatentPrior(linear, 3, dim=3, noise=0.5), 6, 6, steps=200).itertuples()
     assert row.lower == pytest.approx(row.upper, rel=0.1)
     assert (row.verdict, row.note.split(";")[0]) == ("inconclusive", "a verdict needs at least 20 tasks")
+
+
+def test_the_chains_move_among_many_latents():
+    (row,) = audit(Linear(40), 20, 2).itertuples()
+    assert row.lower > 0.8 * row.upper
+
+
+def test_a_built_in_family_with_too_many_latents_gets_no_chain():
+    (row,) = audit(Linear(200), 2, 2).itertuples()
+    assert np.isnan(row.lower)
+    assert "the calibration tests stand alone" in row.note
 
 
 @pytest.mark.slow
@@ -129,8 +141,7 @@ def test_a_latent_prior_is_bounded_closely():
 )
 def test_the_bounds_hold_the_exact_risk_of_priors_written_as_latents(written, exact, n, closeness):
     (row,) = audit(written, n, 100).itertuples()
-    tasks = exact.sample(10_000, n, 16)
-    bayes = np.mean(PosteriorMean(exact).posterior(tasks.x, tasks.y, tasks.x_query).std ** 2)
+    bayes = exact_bayes_risk(exact, n)
     assert row.lower - 3 * row.lower_se < bayes < row.upper + 3 * row.upper_se
     assert row.lower > closeness * row.upper
     assert row.verdict == "pass"

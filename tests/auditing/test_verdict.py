@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 from faulty_oracles import Misjudging, drops_a_mode, stalling
 from outside_prior import Steps
-from support import command, contents
+from support import command, contents, exact_bayes_risk
 
 from posterior_icl import GaussianProcess, Linear, TaskPool, audit
 from posterior_icl.auditing.ranks import DRAWS, rank_histograms, ranks_p_value
@@ -85,8 +85,18 @@ def test_an_unconverged_prompt_is_named_and_fails_nothing(has_last_try):
     (row,) = audit(replace(stalling, threshold=1.8, has_last_try=has_last_try), 8, 60, steps=5).itertuples()
     assert row.unconverged > 0
     assert row.verdict == "pass"
-    assert "missed its tolerance on prompt" in row.note
+    assert "no converged answer to prompt" in row.note
     assert row.lower < row.upper
+
+
+def test_an_oracle_that_gives_up_still_gets_its_bounds_and_its_figure(tmp_path):
+    line = f"audit --prior faulty_oracles:giving_up --n 4 --tasks 40 --steps 30 --out {tmp_path}"
+    assert command(line).exit_code == 0
+    (row,) = pd.read_csv(tmp_path / "audit.csv").itertuples()
+    assert (row.verdict, row.unconverged) == ("inconclusive", 40)
+    assert row.lower_low < exact_bayes_risk(Linear(3, noise=0.5), 4) < row.upper
+    assert f"with {row.upper:.3g} of the upper one" in row.note
+    assert (tmp_path / "audit.png").exists()
 
 
 @pytest.mark.parametrize(
@@ -110,7 +120,9 @@ def test_the_command_writes_the_table_of_audit_and_keeps_other_runs_apart(tmp_pa
     assert command(line).exit_code == 0
     saved = pd.read_csv(tmp_path / "audit.csv", keep_default_na=False).drop(columns="format")
     pd.testing.assert_frame_equal(saved, audit(stalling, 4, 20, steps=5), check_dtype=False)
-    assert pd.read_csv(tmp_path / "ranks.csv")["share"].sum() == pytest.approx(1)
+    assert pd.read_csv(tmp_path / "ranks.csv").groupby("kind")["share"].sum().tolist() == pytest.approx(
+        [1] * 3
+    )
     before = contents(tmp_path)
     assert tmp_path / "audit.pdf" in before
     assert "differs in seed" in command(f"{line} --seed 1").output
