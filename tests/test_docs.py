@@ -13,7 +13,8 @@ PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob
 
 
 @pytest.mark.parametrize(
-    "name", ["README.md", *(f"docs/{page}.md" for page in ("interface", "priors", "bench", "constructions"))]
+    "name",
+    ["README.md", *(f"docs/{it}.md" for it in ("interface", "priors", "bench", "audit", "constructions"))],
 )
 def test_examples_run(name):
     examples = re.findall(r"```python\n(.*?)```", (ROOT / name).read_text(), re.DOTALL)
