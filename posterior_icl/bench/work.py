@@ -5,6 +5,7 @@ from collections.abc import Callable, Generator, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from importlib import metadata
+from operator import methodcaller
 from typing import Any
 
 import numpy as np
@@ -35,7 +36,7 @@ class Work:
     answer: Callable[[Cell, Any], Arrays]  # given what `sample` returns
     finish: Callable[[Cell, Tasks, Arrays], Arrays] | None = None
     provenance: str | None = None  # None if nothing is saved
-    sample: Callable[[Shard], Tasks] = Shard.sample
+    sample: Callable[[Shard], Tasks] = methodcaller("sample")
 
     def __call__(self, shard: Shard, saved: Saved | None) -> tuple[Arrays, Saved | None]:
         """Return the result, and what to save if `saved` was missing or stale."""
