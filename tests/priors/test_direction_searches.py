@@ -128,6 +128,15 @@ def test_the_search_goes_on_until_it_finds_a_needle():
     assert np.ptp([each.log_evidence for each in answers]) < 0.4
 
 
+@pytest.mark.parametrize(("n", "row"), [(10, 347), (16, 217)])
+def test_a_fit_no_better_than_chance_is_not_the_end_of_the_search(n, row):
+    # Half or more of these posteriors lies in a mode that the first round often misses in all 16 searches.
+    prompt = prompts(PAPER.sample(1000, n, queries=32, seed=100), row)
+    answers = [PosteriorMean(PAPER, seed=seed).posterior(*prompt) for seed in range(4)]
+    assert max(gaps_over_errors(answers[0], each) for each in answers[1:]) < 4.5
+    assert np.ptp([each.log_evidence for each in answers]) < 0.4
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("prior", "n", "count"),
