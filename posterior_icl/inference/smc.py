@@ -59,7 +59,8 @@ class Particles:
     def _normalised(self) -> tuple[Array, Array]:
         # Not a `cached_property`, whose lock in Python 3.11 would make the threads take turns.
         if "_cache" not in vars(self):
-            vars(self)["_cache"] = _normalise(self.log_weights, -1)
+            values, total, log_total = _exponentials(self.log_weights, -1)
+            vars(self)["_cache"] = values / total, log_total
         return vars(self)["_cache"]
 
     def __getitem__(self, rows: Any) -> "Particles":
@@ -204,16 +205,17 @@ def smc(particles: Particles, targets: Targets, backend: Backend = HOST) -> Part
 
 def log_sum_exp(log_values: Array, axis: int = -1) -> Array:
     """Return the log of a sum, from the logs of its terms."""
-    return _normalise(log_values, axis)[1]
+    return _exponentials(log_values, axis)[2]
 
 
-def _normalise(log_values: Array, axis: int) -> tuple[Array, Array]:
+def _exponentials(log_values: Array, axis: int) -> tuple[Array, Array, Array]:
+    """Return the values over their largest, the sum of those, and the log of the true sum."""
     xp = array_namespace(log_values)
     top = xp.max(log_values, axis=axis, keepdims=True)
     is_empty = top == -math.inf
     values = xp.exp(log_values - xp.where(is_empty, 0.0, top))
     total = xp.where(is_empty, 1.0, xp.sum(values, axis=axis, keepdims=True))
-    return values / total, xp.squeeze(top + xp.log(total), axis=axis)
+    return values, total, xp.squeeze(top + xp.log(total), axis=axis)
 
 
 def systematic_ancestors(weights: Array, uniforms: Array, count: int) -> Array:

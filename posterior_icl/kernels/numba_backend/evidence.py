@@ -9,6 +9,7 @@ from ..elementwise import at_least, at_most, exp, floor, log, where
 from ..lanes import ACROSS, WIDTH, aligned_empty, load, load_across, spread, store
 
 _FEATURE_VECTORS = 160  # held at once, to stay in the first-level cache
+_LEAST_PIVOT = 1e-30
 
 
 def direction_evidence(
@@ -90,10 +91,7 @@ def _look_up(table: np.ndarray, cells: int, frames: np.ndarray, x: np.ndarray, f
         values = _interpolate(table, start, four, along)
         if len(frames) == 2:
             values = _between(values, _interpolate(table, start, four + (cells + 1) * ACROSS, along), inside)
-        store(features, first * WIDTH, values[0])
-        store(features, (first + 1) * WIDTH, values[1])
-        store(features, (first + 2) * WIDTH, values[2])
-        store(features, (first + 3) * WIDTH, values[3])
+        _store_block(features, first * WIDTH, values)
 
 
 @inlined
@@ -142,84 +140,108 @@ def _add_force(
 
 
 @inlined
+def _at(row: int, column: int) -> int:
+    """Return where an entry of a lower triangle is. Its rows are packed in pairs, column by column."""
+    pair = row >> 1
+    return (2 * (pair * (pair + 1) + column) + (row & 1)) * WIDTH
+
+
+@inlined
+def _load_block(triangle: np.ndarray, at: int) -> Any:
+    """Return two rows by two columns: the upper left, lower left, upper right and lower right."""
+    return (
+        load(triangle, at),
+        load(triangle, at + WIDTH),
+        load(triangle, at + 2 * WIDTH),
+        load(triangle, at + 3 * WIDTH),
+    )
+
+
+@inlined
+def _store_block(array: np.ndarray, at: int, block: Any) -> None:
+    store(array, at, block[0])
+    store(array, at + WIDTH, block[1])
+    store(array, at + 2 * WIDTH, block[2])
+    store(array, at + 3 * WIDTH, block[3])
+
+
+@inlined
+def _add_outer(block: Any, rows: np.ndarray, down: int, columns: np.ndarray, across: int) -> Any:
+    """Add the products of two values with two others, so that each load feeds two multiplications."""
+    top = load(rows, down)
+    bottom = load(rows, down + WIDTH)
+    left = load(columns, across)
+    right = load(columns, across + WIDTH)
+    return block[0] + top * left, block[1] + bottom * left, block[2] + top * right, block[3] + bottom * right
+
+
+@inlined
 def _add_products(features: np.ndarray, points: int, gram: np.ndarray) -> None:
-    """Two rows by two columns at a time, so that each load feeds two multiplications."""
     size = len(gram)
     for row in range(0, size, 2):
         for column in range(0, row + 1, 2):
-            upper = (row * size + column) * WIDTH
-            lower = ((row + 1) * size + column) * WIDTH
-            upper_left = load(gram, upper)
-            upper_right = load(gram, upper + WIDTH)
-            lower_left = load(gram, lower)
-            lower_right = load(gram, lower + WIDTH)
-            for point in range(points):
-                down = (point * size + row) * WIDTH
-                across = (point * size + column) * WIDTH
-                top = load(features, down)
-                bottom = load(features, down + WIDTH)
-                left = load(features, across)
-                right = load(features, across + WIDTH)
-                upper_left += top * left
-                upper_right += top * right
-                lower_left += bottom * left
-                lower_right += bottom * right
-            store(gram, upper, upper_left)
-            store(gram, upper + WIDTH, upper_right)
-            store(gram, lower, lower_left)
-            store(gram, lower + WIDTH, lower_right)
+            block = _load_block(gram, _at(row, column))
+            for start in range(0, points * size, size):
+                block = _add_outer(block, features, (start + row) * WIDTH, features, (start + column) * WIDTH)
+            _store_block(gram, _at(row, column), block)
 
 
 @inlined
 def _eliminate(
-    gram: np.ndarray,
-    prior: np.ndarray,
-    precision: float,
-    lower: np.ndarray,
-    column: np.ndarray,
+    gram: np.ndarray, prior: np.ndarray, precision: float, lower: np.ndarray, scaled: np.ndarray
 ) -> Any:
-    """Factorise as LDLᵀ, by columns, and return the log evidence. `lower` has L D, and 1 / D as diagonal."""
+    """Factorise as LDLᵀ, two columns at a time, and return the log evidence.
+
+    `lower` is given L D, with 1 / D as its diagonal. `scaled` is room for two rows of -L.
+    """
     size = len(gram)
     product = spread(1.0)
     log_det = spread(0.0)
     pivot = spread(0.0)
-    for j in range(size):
-        pivot = precision * load(gram, (j * size + j) * WIDTH) + prior[j, j]
+    ratio = spread(0.0)
+    for j in range(0, size, 2):
         for k in range(j):
-            entry = load(lower, (j * size + k) * WIDTH)
-            scaled = entry * load(lower, (k * size + k) * WIDTH)
-            store(column, k * WIDTH, scaled)
-            pivot -= entry * scaled
-        if j == size - 1:
-            break
-        pivot = at_least(pivot, 1e-30)
-        store(lower, (j * size + j) * WIDTH, 1.0 / pivot)
-        product *= pivot
-        if j % 8 == 7:
-            product, log_det = spread(1.0), log_det + log(product)
-        for i in range(j + 1, size, 2):
-            other = min(i + 1, size - 1)
-            first = precision * load(gram, (i * size + j) * WIDTH) + prior[i, j]
-            second = precision * load(gram, (other * size + j) * WIDTH) + prior[other, j]
+            inverse = -load(lower, _at(k, k))
+            store(scaled, 2 * k * WIDTH, load(lower, _at(j, k)) * inverse)
+            store(scaled, (2 * k + 1) * WIDTH, load(lower, _at(j + 1, k)) * inverse)
+        for i in range(j, size, 2):
+            block = _load_block(gram, _at(i, j))
+            block = (
+                precision * block[0] + prior[i, j],
+                precision * block[1] + prior[i + 1, j],
+                precision * block[2] + prior[i, j + 1],
+                precision * block[3] + prior[i + 1, j + 1],
+            )
             for k in range(j):
-                scaled = load(column, k * WIDTH)
-                first -= scaled * load(lower, (i * size + k) * WIDTH)
-                second -= scaled * load(lower, (other * size + k) * WIDTH)
-            store(lower, (i * size + j) * WIDTH, first)
-            store(lower, (other * size + j) * WIDTH, second)
+                block = _add_outer(block, lower, _at(i, k), scaled, 2 * k * WIDTH)
+            if i > j:
+                block = block[0], block[1], block[2] - block[0] * ratio, block[3] - block[1] * ratio
+            else:
+                first = at_least(block[0], _LEAST_PIVOT)
+                inverse = 1.0 / first
+                ratio = block[1] * inverse
+                pivot = block[3] - block[1] * ratio
+                product *= first
+                if j < size - 2:  # the last is the Schur complement
+                    pivot = at_least(pivot, _LEAST_PIVOT)
+                    product *= pivot
+                block = inverse, block[1], block[2], 1.0 / pivot
+            _store_block(lower, _at(i, j), block)
+        if j % 8 == 6:  # before the product can overflow
+            product, log_det = spread(1.0), log_det + log(product)
     return -0.5 * (log_det + log(product) + pivot)
 
 
 @inlined
-def _blend_fit(lower: np.ndarray, share: Any, column: np.ndarray, coefficients: np.ndarray) -> None:
-    """Solve for one component's coefficients, and move `coefficients` this `share` of the way to them."""
+def _blend_fit(lower: np.ndarray, share: Any, fit: np.ndarray, coefficients: np.ndarray) -> None:
+    """Solve for one component's `fit`, and move `coefficients` this `share` of the way to it."""
     size = len(lower)
     for j in range(size - 2, -1, -1):
-        rest = load(lower, ((size - 1) * size + j) * WIDTH)
+        rest = load(lower, _at(size - 1, j))
         for i in range(size - 2, j, -1):
-            rest -= load(lower, (i * size + j) * WIDTH) * load(column, i * WIDTH)
-        fitted = rest * load(lower, (j * size + j) * WIDTH)
-        store(column, j * WIDTH, fitted)
+            rest -= load(lower, _at(i, j)) * load(fit, i * WIDTH)
+        fitted = rest * load(lower, _at(j, j))
+        store(fit, j * WIDTH, fitted)
         before = load(coefficients, j * WIDTH)
         store(coefficients, j * WIDTH, before + share * (fitted - before))
 
@@ -236,9 +258,8 @@ def _fill_gram(
 ) -> None:
     """The last of the `features` is room for `_look_up` to run over."""
     size = len(gram)
-    for row in range(size):
-        for entry in range(min(row + 2, size)):
-            store(gram, (row * size + entry) * WIDTH, spread(0.0))
+    for at in range(0, _at(size, 0), WIDTH):
+        store(gram, at, spread(0.0))
     for start in range(0, len(y), len(features) - 1):
         points = min(len(features) - 1, len(y) - start)
         for point in range(points):
@@ -268,7 +289,7 @@ def _evidence(
     features = aligned_empty((1 + max(8, _FEATURE_VECTORS // size), size, WIDTH))
     gram = aligned_empty((size, size, WIDTH))
     lower = aligned_empty((size, size, WIDTH))
-    column = aligned_empty((1, size, WIDTH))
+    scratch = aligned_empty((2, size, WIDTH))
     coefficients = aligned_empty((1, (size + 2) // ACROSS * ACROSS, WIDTH))[0]
     for prompt in range(prompts):
         for first in range(0, count, WIDTH):
@@ -281,7 +302,7 @@ def _evidence(
             total = spread(0.0)  # of the evidences so far, over the greatest
             greatest = spread(-np.inf)
             for component in range(len(priors)):
-                value = _eliminate(gram, priors[component], precisions[component], lower, column)
+                value = _eliminate(gram, priors[component], precisions[component], lower, scratch)
                 value += constants[component]
                 store(out, (prompt * len(priors) + component) * count + first, value)
                 if len(forces):
@@ -290,7 +311,7 @@ def _evidence(
                     share = where(value > greatest, 1.0, ratio) / total
                     greatest = at_least(value, greatest)
                     precision += share * (precisions[component] - precision)
-                    _blend_fit(lower, share, column, coefficients)
+                    _blend_fit(lower, share, scratch, coefficients)
             if not len(forces):
                 continue
 
