@@ -31,6 +31,7 @@ _LEAST_SIGNAL = 0.15  # the signal-to-noise ratio of the final surrogate's last 
 _ROUNDS = 7  # at the first refinement
 _FIRST_SIZE = 32  # particles in a search; each round doubles it
 _SLOWING = 1.4  # of the cooling, from one round to the next
+_FEWEST_CHOSEN = 4  # frames of a replicate; even the shortest search costs more than these
 _KEPT_PER_CHOSEN = 2 * MOST_REPEATS
 _ARRAYS_A_PARTICLE = 16  # of the size of its frame
 
@@ -39,6 +40,7 @@ _MARKED = 64  # draws from the posterior, whose modes are looked for in the othe
 _VALLEY = 1.0  # in log evidence; a dip this deep between two frames puts them in different modes
 _MISSING = 0.4  # times the tolerance: the share of the posterior that may lie in modes found only once
 _MANY = 12  # searches must find half the posterior: where more are trapped, a better mode may hide from all
+
 # In nats. A round is owed for each step by which the evidence falls short of a clear lead over chance.
 _CLEAR_LEAD, _STEP, _MOST_OWED = 4.0, 2.0, 4
 _PLAIN_SIGHT = 5.0  # the information about the frame, up to which the first particles cannot miss a mode
@@ -73,6 +75,7 @@ class Searches:
         self._levels = range(_ROUNDS + refinement // 2)
         self._least_level = min(refinement, WARY_REFINEMENTS)
         self._chosen = REPLICATES * count
+        self._first_repeats = math.ceil(_FEWEST_CHOSEN / count)
         self._most_missing = _MISSING * tolerance
         self._agreeing_ess = (_AGREEMENT * tolerance) ** -2 * 2 ** max(refinement - 1, 0)
         self._first_size = max(_FIRST_SIZE, _rounded_up(count / 2 ** (refinement + 1), WIDTH))
@@ -91,7 +94,9 @@ class Searches:
         rows = np.arange(len(self._batch.keys))
         per_particle = _ARRAYS_A_PARTICLE * self._links.dim * self._links.index_dim
         for level in self._levels:
-            self.repeats[rows] = min(2 ** max(level - self._least_level, 0), MOST_REPEATS)
+            self.repeats[rows] = min(
+                self._first_repeats * 2 ** max(level - self._least_level, 0), MOST_REPEATS
+            )
             size = self._first_size * 2**level
             parts = slices(len(rows), self._backend.budget // (REPLICATES * size * per_particle))
             rows = np.concatenate([self._round(level, size, rows[part]) for part in parts])
