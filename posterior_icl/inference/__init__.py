@@ -3,7 +3,7 @@
 from ..kernels.numba_backend import derive, normals, uniforms
 from .smc import Particles, Targets, smc
 from .solver import Batch, Conditioned, Diagnostics, GaussianMixture, Solver
-from .tempering import TemperingSolver
+from .tempering_solver import TemperingSolver
 
 __all__ = [
     "Batch",
