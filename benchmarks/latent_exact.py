@@ -36,7 +36,7 @@ def weighed(log_priors, values, y, noise):
 
 
 def change_point(z, x):
-    return np.where(x.T > ndtr(z), 1.0, -1.0)
+    return np.where(ndtr(z) < x.T, 1.0, -1.0)
 
 
 def exact_change_point(prior, x, y, x_query):

@@ -10,24 +10,25 @@ Every density here is relative to the prior's.
 
 import math
 from dataclasses import replace
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
 from scipy.special import gammainc
 
-from .modes import Fit, Mode
+from .fits import PromptLikelihood
+from .modes import Mode
 from .sample import Sample, joined, log_total
 from .smc import log_sum_exp
 from .solver import REPLICATES
 from .witness import Witness
 
-_WIDTHS = np.array([1.1, 1.1, 1.1, 1.8])  # of a mode's draws, over its Gaussian; the last covers its tails
 _PILOT_DRAWS = 8  # in each replicate, for a first estimate of a mode's mass
 _MODE_DRAWS = 2  # around all the modes, for each tempered particle
 _LEAST_SHARE = 1 / 32  # of those draws, that a mode gets however light it is
 _HEAVIEST_PRIOR_DRAW = 4  # in tempered particles
 _HEAVIEST_MODE_DRAW = 16  # in average draws of its mode
-_FALSE_ALARM = 1e-3  # the chance of draws above the envelope at which the particles are no longer believed
+_FALSE_ALARM = 1e-2  # the chance of draws above the envelope at which the particles are no longer believed
 _DOUBT = 1.5  # the factor by which the particles' evidence may be too low without any missed mode
 
 
@@ -38,63 +39,84 @@ class Pooled(NamedTuple):
     lone_share: float
 
 
+class _Source(NamedTuple):
+    """Draws, with the log density [S, 1 + modes] at each of the prior's draws and of each mode's."""
+
+    sample: Sample
+    log_densities: np.ndarray
+
+    def log_covered(self, log_heights: np.ndarray) -> np.ndarray:
+        """Return the log of the share of each draw's likelihood that lies under the envelope."""
+        return np.minimum(log_sum_exp(self.log_densities + log_heights) - self.sample.fits, 0)
+
+
 def pool(
-    fit: Fit, tempered: Sample, seen: Witness, modes: list[Mode], size: int, rng: np.random.Generator
+    fit: PromptLikelihood,
+    tempered: Sample,
+    seen: Witness,
+    modes: list[Mode],
+    size: int,
+    rng: np.random.Generator,
 ) -> Pooled:
-    """Join the three sources, for a sampler with `size` tempered particles in each replicate."""
-    pilot_counts = np.full(len(modes), _PILOT_DRAWS)
-    log_masses = np.array(_masses(_draw(fit, modes, pilot_counts, rng), modes))
-    modes = [mode for mode, mass in zip(modes, log_masses, strict=True) if mass > -np.inf]
-    log_masses = log_masses[log_masses > -np.inf]
+    """Join the three kinds of draws, for a sampler with `size` tempered particles in each replicate."""
+    modes, log_masses = _weighed(fit, modes, rng)
     shares = np.exp(log_masses - log_total(log_masses))
     counts = np.ceil(_MODE_DRAWS * size * np.maximum(shares, _LEAST_SHARE)).astype(int)
 
-    # The prior is source 0, and mode k is source k + 1.
-    sources = [seen.sample, *_draw(fit, modes, counts, rng)]
+    # The prior is source 0, and mode k is source k + 1. The envelope is their densities times their heights.
+    around = [_draw(fit, mode, count, rng) for mode, count in zip(modes, counts, strict=True)]
+    sources = [_source(each, modes) for each in (seen.sample, *around)]
+    particles = _source(tempered, modes)
     log_counts = np.log([seen.draws, *(REPLICATES * counts)])
-    densities = [_log_densities(modes, each.z) for each in sources]
-    at_tempered = _log_densities(modes, tempered.z)
     log_particle = typical_log_evidence(tempered) - math.log(REPLICATES * size)
     log_reach = log_particle + math.log(_HEAVIEST_PRIOR_DRAW * seen.draws)
     log_heights = np.array([log_reach, *(log_masses + math.log(_HEAVIEST_MODE_DRAW))])
-
-    above = tempered.fits > log_sum_exp(at_tempered + log_heights)
-    needed = np.empty(len(sources))
-    for source, (own, density) in enumerate(zip(sources, densities, strict=True)):
-        ratios = (own.fits - density[:, source])[own.fits > log_sum_exp(density + log_heights)]
-        known = (tempered.fits - at_tempered[:, source])[above]
-        log_weights = np.append(tempered.log_weights[above], log_particle)
-        needed[source] = _unexplained(ratios, known, log_weights + log_counts[source])
-    log_heights = np.maximum(log_heights, needed)
+    log_heights = _raised(log_heights, sources, log_counts, particles, log_particle)
 
     parts = []
-    for source, (own, density) in enumerate(zip(sources, densities, strict=True)):
-        balance = log_counts[source] + density[:, source] - log_sum_exp(density + log_counts)
-        parts.append(own.scaled(balance + _log_covered(own, density, log_heights)))
+    for position, source in enumerate(sources):
+        log_rates = source.log_densities + log_counts
+        log_balance = log_rates[:, position] - log_sum_exp(log_rates)
+        parts.append(source.sample.scaled(log_balance + source.log_covered(log_heights)))
     with np.errstate(divide="ignore"):
-        rest = tempered.scaled(np.log(-np.expm1(_log_covered(tempered, at_tempered, log_heights))))
+        rest = tempered.scaled(np.log(-np.expm1(particles.log_covered(log_heights))))
 
     # A mode that one search found might have been missed. In that replicate alone, it shows in the spread.
-    log_lone = []
-    for source, mode in enumerate(modes, 1):
-        is_inside = at_tempered[:, source] + log_heights[source] > tempered.fits
+    log_lone = -np.inf
+    for position, mode in enumerate(modes, 1):
+        is_inside = particles.log_densities[:, position] + log_heights[position] > tempered.fits
         finders = np.union1d(np.flatnonzero(mode.finders), tempered.runs[is_inside])
         if len(finders) == 1:
-            parts[source] = replace(parts[source], runs=np.full(len(parts[source]), finders[0]))
-            log_lone.append(parts[source].log_total)
+            parts[position] = replace(parts[position], runs=np.full(len(parts[position]), finders[0]))
+            log_lone = np.logaddexp(log_lone, parts[position].log_total)
     sample = joined([*parts, rest]).possible()
-    return Pooled(sample, math.exp(log_total(np.array(log_lone)) - sample.log_total) if log_lone else 0.0)
+    return Pooled(sample, math.exp(log_lone - sample.log_total) if len(sample) else 0.0)
 
 
 def typical_log_evidence(tempered: Sample) -> float:
     """Return the median of the replicates' estimates, which one lucky replicate does not move."""
-    totals = sorted(log_total(tempered.log_weights[tempered.runs == run]) for run in range(REPLICATES))
+    totals = sorted(each.log_total for each in tempered.by_replicate())
     return totals[REPLICATES // 2] + math.log(REPLICATES)
 
 
-def _log_covered(sample: Sample, log_densities: np.ndarray, log_heights: np.ndarray) -> np.ndarray:
-    """Return the log of the share of each draw's likelihood that lies under the envelope."""
-    return np.minimum(log_sum_exp(log_densities + log_heights) - sample.fits, 0)
+def _raised(
+    log_heights: np.ndarray,
+    sources: list[_Source],
+    log_counts: np.ndarray,
+    particles: _Source,
+    log_particle: float,
+) -> np.ndarray:
+    """Return the heights, each raised over its source's draws if they show what the particles lack."""
+    is_above = particles.log_covered(log_heights) < 0
+    above = particles.sample[is_above]
+    log_weights = np.append(above.log_weights, log_particle)
+    needed = np.empty(len(sources))
+    for position, source in enumerate(sources):
+        ratios = source.sample.fits - source.log_densities[:, position]
+        ratios = ratios[(source.log_covered(log_heights) < 0) & (ratios < np.inf)]
+        known = above.fits - particles.log_densities[is_above, position]
+        needed[position] = _unexplained(ratios, known, log_weights + log_counts[position])
+    return np.maximum(log_heights, needed)
 
 
 def _unexplained(ratios: np.ndarray, known: np.ndarray, log_weights: np.ndarray) -> float:
@@ -119,35 +141,34 @@ def _unexplained(ratios: np.ndarray, known: np.ndarray, log_weights: np.ndarray)
     return ratios[0] + math.log(2) if (chances < _FALSE_ALARM).any() else -np.inf
 
 
-def _draw(fit: Fit, modes: list[Mode], counts: np.ndarray, rng: np.random.Generator) -> list[Sample]:
-    """Return an importance sample around each mode, with its `counts` of draws in each replicate."""
-    samples = []
-    for mode, count in zip(modes, counts, strict=True):
-        runs = np.repeat(np.arange(REPLICATES), count)
-        offsets = rng.standard_normal((len(runs), len(mode.centre))) * rng.choice(_WIDTHS, (len(runs), 1))
-        z = mode.centre + (offsets * mode.deviations) @ mode.axes.T
-        samples.append(Sample(z, fit(z), -_log_density(mode, z) - math.log(len(runs)), runs).possible())
-    return samples
+def _draw(fit: PromptLikelihood, mode: Mode, count: int, rng: np.random.Generator) -> Sample:
+    """Return an importance sample around a mode, with `count` draws in each replicate."""
+    runs = np.repeat(np.arange(REPLICATES), count)
+    z = mode.draw(len(runs), rng)
+    return Sample(z, fit(z), -mode.log_density(z) - math.log(len(runs)), runs).possible()
 
 
-def _masses(samples: list[Sample], modes: list[Mode]) -> list[float]:
-    """Return the log mass of each mode, from equally many draws. Modes that overlap share their mass."""
-    masses = []
-    for position, own in enumerate(samples):
-        densities = _log_densities(modes, own.z)[:, 1:]
-        masses.append(own.scaled(densities[:, position] - log_sum_exp(densities)).log_total)
-    return masses
+def _weighed(
+    fit: PromptLikelihood, modes: list[Mode], rng: np.random.Generator
+) -> tuple[list[Mode], np.ndarray]:
+    """Return the modes that have any mass, and a first estimate of its log. Those that overlap share it."""
+    log_masses = np.empty(len(modes))
+    for position, mode in enumerate(modes):
+        pilot = _draw(fit, mode, _PILOT_DRAWS, rng)
+        log_densities = np.stack([each.log_density(pilot.z) for each in modes], axis=1)
+        log_masses[position] = pilot.scaled(log_densities[:, position] - log_sum_exp(log_densities)).log_total
+    has_mass = log_masses > -np.inf
+    return list(compress(modes, has_mass)), log_masses[has_mass]
 
 
-def _log_densities(modes: list[Mode], z: np.ndarray) -> np.ndarray:
-    """Return the density of the prior's draws and of each mode's, [S, 1 + modes]."""
-    return np.stack([np.zeros(len(z)), *(_log_density(mode, z) for mode in modes)], axis=1)
+def _source(sample: Sample, modes: list[Mode]) -> _Source:
+    """Return the draws with their densities. A replicate may use only the modes that another one found.
 
-
-def _log_density(mode: Mode, z: np.ndarray) -> np.ndarray:
-    whitened = (z - mode.centre) @ (mode.axes / mode.deviations)
-    squares = np.einsum("ij,ij->i", whitened, whitened)
-    widths, repeats = np.unique(_WIDTHS, return_counts=True)
-    log_factors = np.log(repeats / len(_WIDTHS)) - z.shape[1] * np.log(widths)
-    mixed = np.logaddexp(*(log_factors[:, None] - squares / (2 * widths[:, None] ** 2)))
-    return mixed - np.log(mode.deviations).sum() + 0.5 * np.einsum("ij,ij->i", z, z)
+    A draw in a scattered mode stands for all its fragments. A Gaussian around that very draw would cut its
+    weight to that of one fragment.
+    """
+    log_densities = np.zeros((1 + len(modes), len(sample)))
+    for row, mode in zip(log_densities[1:], modes, strict=True):
+        is_usable = mode.finders.sum() > mode.finders  # by each replicate
+        row[:] = np.where(is_usable[sample.runs], mode.log_density(sample.z), -np.inf)
+    return _Source(sample, log_densities.T)

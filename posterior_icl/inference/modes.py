@@ -4,11 +4,11 @@ All of this only steers. The modes are weighed afterwards, by fresh draws from t
 """
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
+from .fits import PromptLikelihood
 from .sample import Sample
 from .solver import REPLICATES
 
@@ -27,7 +27,8 @@ _ROUNDS = 5, 40  # the fewest and the most
 _SETTLING_ROUNDS = 3  # that a Gaussian is fitted to, once they have hardly widened the walkers
 _SETTLED = 0.5  # the rise in the log volume over those rounds
 
-Fit = Callable[[np.ndarray], np.ndarray]  # from z [M, latents] to the log-likelihoods of the whole prompt
+_WIDTHS = np.array([1.1, 1.8])  # of a mode's draws, over its Gaussian; the second covers its tails
+_WIDTH_SHARES = np.array([0.75, 0.25])
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,19 @@ class Mode:
     axes: np.ndarray  # orthonormal columns, [latents, latents]
     deviations: np.ndarray  # along the axes, [latents]
     finders: np.ndarray  # booleans, [R]
+
+    def draw(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        """Return draws [count, latents] from a mixture of two Gaussians that are wider than the mode's."""
+        widths = rng.choice(_WIDTHS, (count, 1), p=_WIDTH_SHARES)
+        offsets = widths * rng.standard_normal((count, len(self.centre)))
+        return self.centre + (offsets * self.deviations) @ self.axes.T
+
+    def log_density(self, z: np.ndarray) -> np.ndarray:
+        """Return the log of the density of `draw` over the prior's, [M]."""
+        exponents = _log_prior((z - self.centre) @ (self.axes / self.deviations))
+        log_factors = np.log(_WIDTH_SHARES) - len(self.centre) * np.log(_WIDTHS)
+        mixed = np.logaddexp(*(log_factors[:, None] + exponents / _WIDTHS[:, None] ** 2))
+        return mixed - np.log(self.deviations).sum() - _log_prior(z)
 
 
 @dataclass
@@ -58,7 +72,7 @@ class _Points:
         return self.heights + np.log(self.steps).sum(axis=1)
 
 
-def find_modes(fit: Fit, starts: Sample, most: int, rng: np.random.Generator) -> list[Mode]:
+def find_modes(fit: PromptLikelihood, starts: Sample, most: int, rng: np.random.Generator) -> list[Mode]:
     """Climb from the `starts`, and return at most `most` of the modes that they reach, the heaviest first."""
     if not len(starts) or not most:
         return []
@@ -78,7 +92,7 @@ def find_modes(fit: Fit, starts: Sample, most: int, rng: np.random.Generator) ->
 class _Search:
     """The moves of the search, none of which needs a gradient."""
 
-    def __init__(self, fit: Fit, rng: np.random.Generator) -> None:
+    def __init__(self, fit: PromptLikelihood, rng: np.random.Generator) -> None:
         self._fit = fit
         self._rng = rng
 
@@ -127,7 +141,9 @@ class _Search:
         size = _WALKERS + _WALKERS_PER_LATENT * latents
         walkers = peaks[np.repeat(np.arange(count), size)]
         waiting = np.arange(count)
-        history, volumes, modes = [], [], {}
+        history: list[np.ndarray] = []
+        volumes: list[np.ndarray] = []
+        modes = {}
         fewest, most = _ROUNDS
         for turn in range(1, most + 1):
             self.sweep(walkers, gain=1.0)
@@ -142,8 +158,10 @@ class _Search:
                 continue
             is_done = (volumes[-1] - volumes[0] < _SETTLED) | (turn == most)
             fitted = _gaussians(np.concatenate(history, axis=1)[is_done])
-            for peak, *gaussian in zip(waiting[is_done], *fitted, strict=True):
-                modes[peak] = Mode(*gaussian, finders=peaks.finders[peak])
+            for peak, *settings in zip(
+                waiting[is_done], *fitted, peaks.finders[waiting[is_done]], strict=True
+            ):
+                modes[peak] = Mode(*settings)
             if is_done.all():
                 break
             waiting = waiting[~is_done]

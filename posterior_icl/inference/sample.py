@@ -1,16 +1,16 @@
 """Weighted draws of standard normal latents, and how to keep fewer of them without bias."""
 
+import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from .smc import log_sum_exp
+from .solver import REPLICATES
 
 IMPOSSIBLE = -1e100  # stands for a log-likelihood of -inf, since its square has to stay finite
-
-_TAIL_POWER = 1 / 8  # of the weights; it gives a rival of probability 1e-16 a hundredth of the chance
-_THRESHOLD_DRAWS = 4096  # enough to place a quantile
+RIVAL_MARGIN = 35.0  # a log-likelihood that trails by more than this changes a mean only in its rounding
 
 LogLikelihood = Callable[[np.ndarray, slice], np.ndarray]  # from z [M, latents] and some examples to [M]
 
@@ -32,11 +32,22 @@ class Sample:
 
     @property
     def log_weights(self) -> np.ndarray:
+        """The log of each draw's part of the evidence, [S]."""
         return self.log_masses + self.fits
 
     @property
     def log_total(self) -> float:
+        """The log of the evidence that the draws hold."""
         return log_total(self.log_weights)
+
+    @property
+    def best_fit(self) -> float:
+        """The highest log-likelihood of any draw."""
+        return self.fits.max(initial=-np.inf)
+
+    def by_replicate(self) -> list["Sample"]:
+        """Return the draws of each replicate."""
+        return [self[self.runs == run] for run in range(REPLICATES)]
 
     def scaled(self, log_factors: np.ndarray | float) -> "Sample":
         """Return the draws with their weights times these factors."""
@@ -50,18 +61,21 @@ class Sample:
         """Return so many draws, of the highest likelihood."""
         return self if len(self) <= count else self[np.argpartition(self.fits, -count)[-count:]]
 
-    def thinned(self, count: int, rng: np.random.Generator) -> "Sample":
-        """Return about `count` draws, with the same expected weight in every region.
+    def thinned(self, count: int, rivals: int, rng: np.random.Generator) -> "Sample":
+        """Return fewer draws, with the same expected weight in every region.
 
-        Half are chosen by their weight. The others favour the tails, so that an improbable rival to a
-        nearly certain answer stays in the mean and in its error.
+        About `count` are chosen by their weight. About `rivals` more are chosen by their prior mass, so
+        that an improbable rival to a nearly certain answer stays in the mean and in its error.
         """
-        if len(self) <= count:
+        if not len(self):
             return self
-        scores = [power * self.log_weights for power in (1, _TAIL_POWER)]
-        shares = np.logaddexp(*(each - log_total(each) for each in scores))
-        kept, log_boosts = survivors(log_chances(shares, count, rng), rng)
-        return self[kept].scaled(log_boosts)
+        deficits = self.fits[self.log_weights.argmax()] - self.fits
+        log_rival_masses = self.log_masses - np.maximum(deficits - RIVAL_MARGIN, 0)
+        by_weight = _log_chances(self.log_weights, count)
+        by_mass = _log_chances(log_rival_masses, rivals)
+        log_chances = np.maximum(by_weight, by_mass)
+        kept = np.flatnonzero(rng.standard_exponential(len(self)) >= -log_chances)
+        return self[kept].scaled(-log_chances[kept])
 
 
 def joined(samples: Iterable[Sample]) -> Sample:
@@ -74,18 +88,6 @@ def log_total(log_values: np.ndarray) -> float:
     return float(log_sum_exp(log_values)) if len(log_values) else -np.inf
 
 
-def log_chances(log_scores: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
-    """Return chances in proportion to the scores, but at most 1, that sum to about `count`."""
-    if len(log_scores) <= count:
-        return np.zeros(len(log_scores))
-    some = log_scores[:: max(1, len(log_scores) // max(_THRESHOLD_DRAWS, len(log_scores) * 64 // count))]
-    # A score plus an exponential passes a threshold with just such a chance.
-    priorities = some + rng.standard_exponential(len(some))
-    position = len(some) - 1 - count * len(some) // len(log_scores)
-    return np.minimum(log_scores - np.partition(priorities, position)[position], 0)
-
-
-def survivors(log_chances: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-    """Keep each draw with its chance. Return their positions, and the log factors that make up for the rest."""
-    kept = np.flatnonzero(rng.standard_exponential(len(log_chances)) >= -log_chances)
-    return kept, -log_chances[kept]
+def _log_chances(log_scores: np.ndarray, count: int) -> np.ndarray:
+    """Return the logs of chances in proportion to the scores, but at most 1, that sum to at most `count`."""
+    return np.minimum(log_scores - log_total(log_scores) + math.log(count), 0)

@@ -7,74 +7,84 @@ import numpy as np
 
 from ..batching import CPU_BUDGET
 from ..kernels.numba_backend import derive, normals
-from .sample import IMPOSSIBLE, LogLikelihood, Sample, joined, log_chances, log_total, survivors
+from .fits import PromptLikelihood
+from .sample import IMPOSSIBLE, RIVAL_MARGIN, Sample, joined, log_total
 from .solver import REPLICATES
 
-_LARGEST_BLOCK = 2**16  # of draws that compete with each other
-_FIRST_EXAMPLES = 2  # which every draw is weighed on
-_LEAST_CHANCE = 1 / 256  # that a draw has of being weighed on all the examples
+# The guarantee in docs/add-my-prior.md quotes the first two.
+_SURE_MARGIN = math.log(10)  # a draw that trails the average likelihood by less is never dropped
+_LEAST_CHANCE = 1 / 256  # that any draw has of being weighed on all the examples
+_FEWEST_KEPT = 1 / 16  # of the draws, over the examples seen: a poor fit can still lie at the foot of a mode
+_LARGEST_BLOCK = 2**16  # of draws that are sieved together
+_KEPT = 4  # for each draw of the final sample, so that thinning here adds little to its error
+_PILE = 4  # times as many draws as are to be kept may wait before they are thinned
+
+
+class Effort(NamedTuple):
+    """How much work a witness does."""
+
+    draws: int  # that it weighs, a power of two
+    finds: int  # the number of its best draws that it reports
+    size: int  # of the final sample that its draws will join
+    keeps_rivals: bool = False  # whether even improbable draws are weighed in full
 
 
 class Witness(NamedTuple):
     """What the prior's draws have seen."""
 
     sample: Sample  # an unbiased estimate of the posterior
-    finds: Sample  # the best draws of each replicate, whose weights mean nothing
+    finds: Sample  # the best draws, whose weights mean nothing
     draws: float  # how many it is worth where the posterior lies, given that some were dropped
 
 
 def witness(
-    log_likelihood: LogLikelihood, n: int, latents: int, key: int, draws: int, kept: int, finds: int
+    fit: PromptLikelihood, latents: int, key: int, effort: Effort, rng: np.random.Generator
 ) -> Witness:
-    """Weigh draws from the prior, a share of them for each replicate.
+    """Weigh draws from the prior, which the replicates take in turn.
 
-    Args:
-        log_likelihood: That of the prompt.
-        n: The number of its examples.
-        latents: The length of a draw.
-        key: The source of the draws. With the same key, a larger witness sees all that a smaller one did.
-        draws: How many to weigh in all, a power of two.
-        kept: About how many of them a replicate keeps in the sample.
-        finds: How many of its best draws a replicate reports.
+    With the same `key`, a larger witness has all the draws of a smaller one.
     """
-    size = min(draws // REPLICATES, _LARGEST_BLOCK, 2 ** int(math.log2(CPU_BUDGET / latents)))
-    blocks = draws // REPLICATES // size
-    samples, best, totals = [], [], []
-    for run in range(REPLICATES):
-        own, own_best = [], []
-        for block_key in derive(derive(np.array([key]), run), np.arange(blocks)):
-            rng = np.random.Generator(np.random.SFC64(int(block_key) % 2**64))
-            z = normals(np.array([block_key]), size * latents).reshape(size, latents)
-            block = _sieve(log_likelihood, n, z, run, rng).scaled(-math.log(draws))
-            totals.append([block.log_total, log_total(block.log_weights + block.log_masses)])
-            own.append(block.thinned(kept, rng))
-            own_best = [joined([*own_best, block.best(finds)]).best(finds)]
-        samples.append(joined(own).thinned(2 * kept, rng))
-        best += own_best
-    log_evidence, log_moment = map(log_total, np.transpose(totals))
-    worth = math.exp(log_evidence - log_moment) if log_evidence > -math.inf else draws
-    return Witness(joined(samples), joined(best), worth)
+    size = min(effort.draws, _LARGEST_BLOCK, 2 ** int(math.log2(CPU_BUDGET / latents)))
+    margin = RIVAL_MARGIN if effort.keeps_rivals else _SURE_MARGIN
+    kept = _KEPT * effort.size
+    # The draws are in no order, so evenly spaced tickets are as fair as random ones.
+    log_tickets = np.log((np.arange(size, 0, -1) - rng.random()) / size)
+    pile: list[Sample] = []
+    finds: list[Sample] = []
+    log_sums = np.full(2, -np.inf)  # of the weights, and of the weights times the masses
+    for block_key in derive(np.array([key]), np.arange(effort.draws // size)):
+        z = normals(np.array([block_key]), size * latents).reshape(size, latents)
+        block = _sieve(fit, z, log_tickets, margin).scaled(-math.log(effort.draws))
+        log_sums = np.logaddexp(log_sums, [block.log_total, log_total(block.log_weights + block.log_masses)])
+        finds = [joined([*finds, block.best(effort.finds)]).best(effort.finds)]
+        pile.append(block)
+        if sum(map(len, pile)) > _PILE * kept:
+            pile = [joined(pile).thinned(kept, effort.size, rng)]
+    log_evidence, log_moment = log_sums
+    worth = math.exp(log_evidence - log_moment) if log_evidence > -math.inf else effort.draws
+    return Witness(joined(pile).thinned(kept, effort.size, rng), finds[0], worth)
 
 
-def _sieve(
-    log_likelihood: LogLikelihood, n: int, z: np.ndarray, run: int, rng: np.random.Generator
-) -> Sample:
-    """Weigh the draws on ever more examples, keeping about one in k of them after k examples.
+def _sieve(fit: PromptLikelihood, z: np.ndarray, log_tickets: np.ndarray, margin: float) -> Sample:
+    """Weigh the draws on ever more examples, and drop most of those that fall behind on the way.
 
-    The likeliest so far are kept. The others play Russian roulette, which leaves the weights unbiased.
+    A draw that trails the average likelihood by more than `margin` has a chance in proportion to its own.
+    It stays if its ticket is under that chance, and stands for the others, which leaves the weights unbiased.
     """
     size = len(z)
-    seen = min(n, _FIRST_EXAMPLES)
-    fits = log_likelihood(z, slice(0, seen))
-    log_boosts = np.zeros(size)
-    while seen < n:
-        chances = log_chances(fits + log_boosts, int(size * max(1 / seen, _LEAST_CHANCE)), rng)
-        chances = np.maximum(chances, log_boosts + math.log(_LEAST_CHANCE))
-        chances[fits <= IMPOSSIBLE] = -np.inf
-        kept, new_boosts = survivors(chances, rng)
-        z = z.take(kept, axis=0)
-        log_boosts = log_boosts[kept] + new_boosts
-        examples = slice(seen, min(n, 2 * seen))
-        fits = fits[kept] + log_likelihood(z, examples)
+    alive = np.arange(size)
+    log_chances = np.zeros(size)
+    seen = min(fit.n, 1)
+    fits = fit(z, slice(0, seen))
+    while seen < fit.n and len(z):
+        bar = log_total(fits - log_chances) - math.log(size) - margin
+        fewest = min(math.ceil(_FEWEST_KEPT * size / seen), len(z))
+        if np.count_nonzero(fits >= bar) < fewest:
+            bar = np.partition(fits, -fewest)[-fewest]
+        log_chances = np.maximum(np.minimum(log_chances, fits - bar), math.log(_LEAST_CHANCE))
+        kept = np.flatnonzero((log_tickets[alive] <= log_chances) & (fits > IMPOSSIBLE))
+        z, fits, alive, log_chances = (each.take(kept, axis=0) for each in (z, fits, alive, log_chances))
+        examples = slice(seen, min(fit.n, 2 * seen))
+        fits += fit(z, examples)
         seen = examples.stop
-    return Sample(z, fits, log_boosts, np.full(len(z), run)).possible()
+    return Sample(z, fits, -log_chances, alive % REPLICATES).possible()
