@@ -28,6 +28,7 @@ _MODE_DRAWS = 2  # around all the modes, for each tempered particle
 _LEAST_SHARE = 1 / 32  # of those draws, that a mode gets however light it is
 _HEAVIEST_PRIOR_DRAW = 4  # in tempered particles
 _HEAVIEST_MODE_DRAW = 16  # in average draws of its mode
+_NEGLIGIBLE = 45.0  # a draw whose log share is this far below 0 would only keep a certain answer inexact
 _FALSE_ALARM = 1e-2  # the chance of draws above the envelope at which the particles are no longer believed
 _DOUBT = 1.5  # the factor by which the particles' evidence may be too low without any missed mode
 
@@ -78,6 +79,8 @@ def pool(
         log_rates = source.log_densities + log_counts
         log_balance = log_rates[:, position] - log_sum_exp(log_rates)
         parts.append(source.sample.scaled(log_balance + source.log_covered(log_heights)))
+    # The other draws all stay. Thinned by weight, a light mode that holds the variance would keep but a few.
+    parts[0] = parts[0].possible().thinned(seen.effort.size, seen.effort.rivals, rng)
     with np.errstate(divide="ignore"):
         rest = tempered.scaled(np.log(-np.expm1(particles.log_covered(log_heights))))
 
@@ -90,6 +93,7 @@ def pool(
             parts[position] = replace(parts[position], runs=np.full(len(parts[position]), finders[0]))
             log_lone = np.logaddexp(log_lone, parts[position].log_total)
     sample = joined([*parts, rest]).possible()
+    sample = sample[sample.log_weights > sample.log_total - _NEGLIGIBLE]
     return Pooled(sample, math.exp(log_lone - sample.log_total) if len(sample) else 0.0)
 
 

@@ -24,8 +24,8 @@ _WALKERS = 32  # that explore a mode, plus `_WALKERS_PER_LATENT` for each latent
 _WALKERS_PER_LATENT = 4
 _WALK_SCALE = 2.0  # of a step, over the walkers' own spread, times √latents
 _ROUNDS = 5, 40  # the fewest and the most
-_SETTLING_ROUNDS = 3  # that a Gaussian is fitted to, once they have hardly widened the walkers
-_SETTLED = 0.5  # the rise in the log volume over those rounds
+_SETTLING_ROUNDS = 3  # that a Gaussian is fitted to, once they have hardly changed the walkers' spread
+_SETTLED = 0.5  # the change in the log volume over those rounds
 
 _WIDTHS = np.array([1.1, 1.8])  # of a mode's draws, over its Gaussian; the second covers its tails
 _WIDTH_SHARES = np.array([0.75, 0.25])
@@ -156,7 +156,7 @@ class _Search:
             volumes = [*volumes, np.log(deviations).sum(axis=1)][-_SETTLING_ROUNDS:]
             if turn < fewest:
                 continue
-            is_done = (volumes[-1] - volumes[0] < _SETTLED) | (turn == most)
+            is_done = (abs(volumes[-1] - volumes[0]) < _SETTLED) | (turn == most)
             fitted = _gaussians(np.concatenate(history, axis=1)[is_done])
             for peak, *settings in zip(
                 waiting[is_done], *fitted, peaks.finders[waiting[is_done]], strict=True

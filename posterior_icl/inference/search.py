@@ -19,7 +19,7 @@ _MOVES_GROWTH = 2.3  # slow mixing, more than a lack of particles, is what makes
 
 # The guarantee in docs/add-my-prior.md quotes the next three.
 _WITNESS_DRAWS = 2**16, 2**20  # the fewest and the most, at the first attempt
-_DRAWS_PER_FIT = 2048  # times the best likelihood over the evidence, so that no draw has much weight
+_DRAWS_PER_FIT = 1024  # times the best likelihood over the evidence, so that no draw has much weight
 _WITNESS_GROWTH = 1, 4, 16, 16, 32, 64, 64  # at each refinement
 _HOPEFUL_EXAMPLES = 2048  # over n: the most that hope of a better fit multiplies the draws by
 
@@ -27,9 +27,6 @@ _CLIMBING_LATENTS = 6144  # that the witness's finds have between them, at the f
 _SCOUTS = 16  # at most one in so many tempered particles climbs with the finds, and gives up its weight
 _MOST_MODES = 24
 _MODE_LATENTS = 128  # that the modes have between them; past this, a Gaussian would fit none of them
-
-KEPT_PER_PARTICLE = 2  # draws in the final sample, each of which costs a call at every query
-_RIVALS = 1 / 8  # as many again, where the likelihood has no plateau
 
 
 class Found(NamedTuple):
@@ -59,7 +56,7 @@ def search(
     effort = Effort(
         draws=_witness_draws(fit, tempered, rng) * _WITNESS_GROWTH[refinement],
         finds=math.ceil(_CLIMBING_LATENTS * (1 + refinement) / latents),
-        size=KEPT_PER_PARTICLE * particles,
+        size=particles,
         keeps_rivals=_has_plateau(tempered),
     )
     seen = witness(fit, latents, key, effort, rng)
@@ -71,10 +68,7 @@ def search(
     modes = find_modes(fit, starts, min(_MOST_MODES, _MODE_LATENTS // latents), rng)
     held_out = tempered[~is_scout].scaled(-math.log1p(-1 / every))
     sample, lone_share = pool(fit, held_out, seen, modes, size, rng)
-
-    missed_share = 1.0 if _fits_poorly(fit, sample, refinement, rng) else lone_share
-    rivals = effort.size if effort.keeps_rivals else math.ceil(_RIVALS * effort.size)
-    return Found(sample.thinned(effort.size, rivals, rng), missed_share)
+    return Found(sample, 1.0 if _fits_poorly(fit, sample, refinement, rng) else lone_share)
 
 
 def _witness_draws(fit: PromptLikelihood, tempered: Sample, rng: np.random.Generator) -> int:

@@ -13,7 +13,7 @@ from ..kernels.numba_backend import derive, example_order
 from ..threads import map_threads
 from .fits import PromptLikelihood
 from .sample import Sample
-from .search import KEPT_PER_PARTICLE, search
+from .search import search
 from .smc import TINY, Particles
 from .solver import PROBES, REPLICATES, Batch, Conditioned, Diagnostics, GaussianMixture, Solver
 
@@ -23,6 +23,7 @@ _FIRST_PARTICLES = 1.28  # in a replicate, times 1 / tolerance²; the evidence n
 _FEWEST_PARTICLES = 32
 _PARTICLES_PER_LATENT = 4  # so that half of them can fit a covariance
 _MAX_HELD_VALUES = 2**24
+_KEPT_PER_PARTICLE = 4  # draws in the final sample, roughly
 
 
 class _Answer(NamedTuple):
@@ -67,7 +68,7 @@ class TemperingSolver(Solver):
         return REPLICATES * first * 2 ** (refinement // 2)
 
     def values_per_prompt(self, plan: Any, n: int, points: int, refinement: int) -> int:
-        return KEPT_PER_PARTICLE * self.draws(refinement) * self.prior.latents
+        return _KEPT_PER_PARTICLE * self.draws(refinement) * self.prior.latents
 
     def can_afford(self, plan: Any, n: int, refinement: int) -> bool:
         return refinement <= 1 or self.draws(refinement) * self.prior.latents <= _MAX_HELD_VALUES

@@ -16,8 +16,9 @@ _SURE_MARGIN = math.log(10)  # a draw that trails the average likelihood by less
 _LEAST_CHANCE = 1 / 256  # that any draw has of being weighed on all the examples
 _FEWEST_KEPT = 1 / 16  # of the draws, over the examples seen: a poor fit can still lie at the foot of a mode
 _LARGEST_BLOCK = 2**16  # of draws that are sieved together
-_KEPT = 4  # for each draw of the final sample, so that thinning here adds little to its error
-_PILE = 4  # times as many draws as are to be kept may wait before they are thinned
+_KEPT = 8  # for each draw that is wanted in the end, if they fit in memory; thinning then adds little error
+_RIVALS = 1 / 4, 2  # for each such draw: as a rule, and where rivals are all the uncertainty
+_PILE = 3  # times as many draws as are to be kept may wait before they are thinned
 
 
 class Effort(NamedTuple):
@@ -25,8 +26,13 @@ class Effort(NamedTuple):
 
     draws: int  # that it weighs, a power of two
     finds: int  # the number of its best draws that it reports
-    size: int  # of the final sample that its draws will join
+    size: int  # about how many of its draws are wanted in the end
     keeps_rivals: bool = False  # whether even improbable draws are weighed in full
+
+    @property
+    def rivals(self) -> int:
+        """How many more draws are wanted for their prior mass, and not for their weight."""
+        return math.ceil(_RIVALS[self.keeps_rivals] * self.size)
 
 
 class Witness(NamedTuple):
@@ -35,6 +41,7 @@ class Witness(NamedTuple):
     sample: Sample  # an unbiased estimate of the posterior
     finds: Sample  # the best draws, whose weights mean nothing
     draws: float  # how many it is worth where the posterior lies, given that some were dropped
+    effort: Effort
 
 
 def witness(
@@ -46,7 +53,8 @@ def witness(
     """
     size = min(effort.draws, _LARGEST_BLOCK, 2 ** int(math.log2(CPU_BUDGET / latents)))
     margin = RIVAL_MARGIN if effort.keeps_rivals else _SURE_MARGIN
-    kept = _KEPT * effort.size
+    spare = min(_KEPT, math.ceil(CPU_BUDGET / (effort.size * latents)))
+    kept = spare * effort.size, spare * effort.rivals
     # The draws are in no order, so evenly spaced tickets are as fair as random ones.
     log_tickets = np.log((np.arange(size, 0, -1) - rng.random()) / size)
     pile: list[Sample] = []
@@ -58,11 +66,11 @@ def witness(
         log_sums = np.logaddexp(log_sums, [block.log_total, log_total(block.log_weights + block.log_masses)])
         finds = [joined([*finds, block.best(effort.finds)]).best(effort.finds)]
         pile.append(block)
-        if sum(map(len, pile)) > _PILE * kept:
-            pile = [joined(pile).thinned(kept, effort.size, rng)]
+        if sum(map(len, pile)) > _PILE * sum(kept):
+            pile = [joined(pile).thinned(*kept, rng)]
     log_evidence, log_moment = log_sums
     worth = math.exp(log_evidence - log_moment) if log_evidence > -math.inf else effort.draws
-    return Witness(joined(pile).thinned(kept, effort.size, rng), finds[0], worth)
+    return Witness(joined(pile).thinned(*kept, rng), finds[0], worth, effort)
 
 
 def _sieve(fit: PromptLikelihood, z: np.ndarray, log_tickets: np.ndarray, margin: float) -> Sample:
@@ -72,8 +80,8 @@ def _sieve(fit: PromptLikelihood, z: np.ndarray, log_tickets: np.ndarray, margin
     It stays if its ticket is under that chance, and stands for the others, which leaves the weights unbiased.
     """
     size = len(z)
-    alive = np.arange(size)
-    log_chances = np.zeros(size)
+    alive: np.ndarray = np.arange(size)
+    log_chances: np.ndarray = np.zeros(size)
     seen = min(fit.n, 1)
     fits = fit(z, slice(0, seen))
     while seen < fit.n and len(z):
