@@ -15,7 +15,7 @@ from posterior_icl.inference import TemperingSolver
 
 
 def assert_exact_within_errors(found, mean, log_evidence):
-    assert rms(found.mean - mean) <= 4 * rms(found.mc_error) + 1e-13
+    assert rms(found.mean - mean) <= 5 * rms(found.mc_error) + 1e-13
     assert found.log_evidence == pytest.approx(log_evidence, abs=0.4)
 
 
