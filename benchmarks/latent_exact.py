@@ -91,9 +91,12 @@ def exact_sinusoid(prior, x, y, x_query):
 
     def regress(chosen):
         sin, cos = (each(chosen[:, None] * x.T) for each in (np.sin, np.cos))
-        ss, sc, cc = np.vecdot(sin, sin) + variance, np.vecdot(sin, cos), np.vecdot(cos, cos) + variance
-        sy, cy, determinant = sin @ y, cos @ y, ss * cc - sc**2
-        a, b = (cc * sy - sc * cy) / determinant, (ss * cy - sc * sy) / determinant
+        ss, cc = (np.vecdot(each, each) + variance for each in (sin, cos))
+        sc = np.vecdot(sin, cos)
+        sy, cy = sin @ y, cos @ y
+        determinant = ss * cc - sc**2
+        a = (cc * sy - sc * cy) / determinant
+        b = (ss * cy - sc * sy) / determinant
         return a, b, (a * sy + b * cy) / (2 * variance) - np.log(determinant / variance**2) / 2
 
     a, b, gains = np.hstack([regress(each) for each in np.array_split(frequencies, 200)])
@@ -123,7 +126,9 @@ def prompts(name, count, seed):
 
 def measure(name, count, seed):
     prior, _, exact = CASES[name]
-    oracle, errors, gaps, seconds = PosteriorMean(prior, seed=seed), [], [], 0.0
+    oracle = PosteriorMean(prior, seed=seed)
+    errors, gaps = [], []
+    seconds = 0.0
     for prompt in prompts(name, count, seed):
         start = time.process_time()
         try:

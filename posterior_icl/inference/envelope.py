@@ -3,7 +3,7 @@
 The first two have known densities, so importance sampling weighs them, by the balance heuristic. They
 answer for the likelihood up to an *envelope*, which is as high as they can reach without one draw taking
 much weight. The tempered particles answer for what rises above it. The two parts add up to the posterior
-whatever the envelope is, so it decides only the variance.
+whatever the envelope is. It decides the variance, and how much rests on particles, which can miss a mode.
 
 Every density here is relative to the prior's.
 """
@@ -28,6 +28,7 @@ _MODE_DRAWS = 2  # around all the modes, for each tempered particle
 _LEAST_SHARE = 1 / 32  # of those draws, that a mode gets however light it is
 _HEAVIEST_PRIOR_DRAW = 4  # in tempered particles
 _HEAVIEST_MODE_DRAW = 16  # in average draws of its mode
+_TRUSTED_MASS = 2**-16  # of the prior, that is left to the particles; docs/add-my-prior.md relies on it
 _NEGLIGIBLE = 45.0  # a draw whose log share is this far below 0 would only keep a certain answer inexact
 _FALSE_ALARM = 1e-2  # the chance of draws above the envelope at which the particles are no longer believed
 _DOUBT = 1.5  # the factor by which the particles' evidence may be too low without any missed mode
@@ -72,7 +73,9 @@ def pool(
     log_particle = typical_log_evidence(tempered) - math.log(REPLICATES * size)
     log_reach = log_particle + math.log(_HEAVIEST_PRIOR_DRAW * seen.draws)
     log_heights = np.array([log_reach, *(log_masses + math.log(_HEAVIEST_MODE_DRAW))])
+    guaranteed = _guaranteed_height(sources[0], log_heights, seen.effort.draws)
     log_heights = _raised(log_heights, sources, log_counts, particles, log_particle)
+    log_heights[0] = max(log_heights[0], guaranteed)
 
     parts = []
     for position, source in enumerate(sources):
@@ -101,6 +104,16 @@ def typical_log_evidence(tempered: Sample) -> float:
     """Return the median of the replicates' estimates, which one lucky replicate does not move."""
     totals = sorted(each.log_total for each in tempered.by_replicate())
     return totals[REPLICATES // 2] + math.log(REPLICATES)
+
+
+def _guaranteed_height(plain: _Source, log_heights: np.ndarray, draws: int) -> float:
+    """Return the prior's log height that leaves at most `_TRUSTED_MASS` of its draws above the envelope.
+
+    Among many draws that the particles explain, those of a missed mode would not stand out.
+    """
+    fits = plain.sample.fits[plain.log_covered(log_heights) < 0]
+    rank = math.ceil(_TRUSTED_MASS * draws)
+    return np.sort(fits)[-rank] if len(fits) >= rank else -np.inf
 
 
 def _raised(

@@ -12,7 +12,7 @@ from scipy.special import ndtr
 from user_priors import linear
 
 from posterior_icl import LatentPrior
-from posterior_icl.inference import search
+from posterior_icl.inference import envelope, search
 from posterior_icl.inference.envelope import pool
 from posterior_icl.inference.fits import PromptLikelihood
 from posterior_icl.inference.modes import Mode, find_modes
@@ -49,7 +49,7 @@ def test_thinning_keeps_the_weight_of_the_best_and_of_the_worst_draws(slope, cou
 @given(st.integers(0, 40), st.floats(0.3, 3), st.booleans())
 def test_the_witness_is_unbiased_however_many_draws_it_drops(n, noise, keeps_rivals):
     rng = np.random.default_rng(n)
-    y = 0.7 + noise * rng.standard_normal(n)
+    y = np.sort(0.7 + noise * rng.standard_normal(n))  # so that the first examples mislead
     fit = constant(np.asarray, y, noise)
     exact = stats.multivariate_normal(cov=1 + noise**2 * np.eye(n)).logpdf(y) if n else 0
     found = [witness(fit, 1, key, Effort(2048, 8, 16, keeps_rivals), rng).sample for key in range(40)]
@@ -122,3 +122,12 @@ def test_a_draw_in_a_scattered_mode_is_not_cut_down_to_its_fragment():
     found = pooled_without_the_left(fit, 1, 1e-5, fragments, 2**17).sample
     assert len(draws) > 5
     assert found[found.z[:, 0] < 0].log_total == pytest.approx(draws.log_total, abs=0.05)
+
+
+def test_a_mode_of_the_promised_mass_is_weighed_though_its_draws_do_not_stand_out(monkeypatch):
+    monkeypatch.setattr(envelope, "_FALSE_ALARM", 0)
+    fit = constant(lambda z: np.where(ndtr(z) < 3e-5, 1.0002, z), [1.0], noise=2e-4)
+    found = pooled_without_the_left(fit, 1, 2e-4, [], 2**20).sample
+    draws = witness(fit, 1, 0, Effort(2**20, 8, 2048), np.random.default_rng(0)).sample
+    kept, seen = (each[each.z[:, 0] < 0].log_total for each in (found, draws))
+    assert kept == pytest.approx(seen, abs=0.05)

@@ -90,7 +90,7 @@ def test_a_certain_answer_comes_at_the_first_attempt_with_no_error(prior, x, y, 
 def test_an_improbable_rival_stays_in_the_mean(noise):
     x = np.linspace(0.1, 0.9, 9)[:, None]
     y = np.sign(x[:, 0] - 0.45)
-    x_query = np.array([[0.39], [0.52]])
+    x_query = np.array([[0.31], [0.59]])
     z = stats.norm.ppf(np.arange(0.005, 1, 0.01))[:, None]
     log_masses = stats.norm.logpdf(y, step(z, x), noise).sum(axis=1) - np.log(len(z))
     mean = softmax(log_masses) @ step(z, x_query)
