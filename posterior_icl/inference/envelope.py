@@ -35,10 +35,10 @@ _DOUBT = 1.5  # the factor by which the particles' evidence may be too low witho
 
 
 class Pooled(NamedTuple):
-    """The sample of the whole posterior, and the share of it in modes that only one replicate found."""
+    """The sample of the whole posterior, and the share of it in modes that few replicates found."""
 
     sample: Sample
-    lone_share: float
+    shares: np.ndarray  # entry k is the share in the modes that k replicates found, [R + 1]
 
 
 class _Source(NamedTuple):
@@ -88,16 +88,16 @@ def pool(
         rest = tempered.scaled(np.log(-np.expm1(particles.log_covered(log_heights))))
 
     # A mode that one search found might have been missed. In that replicate alone, it shows in the spread.
-    log_lone = -np.inf
+    log_shares = np.full(REPLICATES + 1, -np.inf)
     for position, mode in enumerate(modes, 1):
         is_inside = particles.log_densities[:, position] + log_heights[position] > tempered.fits
         finders = np.union1d(np.flatnonzero(mode.finders), tempered.runs[is_inside])
         if len(finders) == 1:
             parts[position] = replace(parts[position], runs=np.full(len(parts[position]), finders[0]))
-            log_lone = np.logaddexp(log_lone, parts[position].log_total)
+        log_shares[len(finders)] = np.logaddexp(log_shares[len(finders)], parts[position].log_total)
     sample = joined([*parts, rest]).possible()
     sample = sample[sample.log_weights > sample.log_total - _NEGLIGIBLE]
-    return Pooled(sample, math.exp(log_lone - sample.log_total) if len(sample) else 0.0)
+    return Pooled(sample, np.exp(log_shares - (sample.log_total if len(sample) else 0)))
 
 
 def typical_log_evidence(tempered: Sample) -> float:

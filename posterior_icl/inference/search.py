@@ -27,6 +27,8 @@ _CLIMBING_LATENTS = 6144  # that the witness's finds have between them, at the f
 _SCOUTS = 16  # at most one in so many tempered particles climbs with the finds, and gives up its weight
 _MOST_MODES = 24
 _MODE_LATENTS = 128  # that the modes have between them; past this, a Gaussian would fit none of them
+_FEW_FINDERS = 3  # a mode that so many replicates find on average is missed one time in twenty
+_RARE_SHARE = 1e-3  # of the posterior, in such modes, that calls for a second attempt
 
 
 class Found(NamedTuple):
@@ -67,8 +69,13 @@ def search(
     starts = joined([tempered[is_scout], seen.finds])
     modes = find_modes(fit, starts, min(_MOST_MODES, _MODE_LATENTS // latents), rng)
     held_out = tempered[~is_scout].scaled(-math.log1p(-1 / every))
-    sample, lone_share = pool(fit, held_out, seen, modes, size, rng)
-    return Found(sample, 1.0 if _fits_poorly(fit, sample, refinement, rng) else lone_share)
+    sample, shares = pool(fit, held_out, seen, modes, size, rng)
+
+    # Modes that few replicates found have kin that none found, and one of those may be far heavier.
+    is_unsaturated = refinement == 0 and shares[: _FEW_FINDERS + 1].sum() > _RARE_SHARE
+    is_doubtful = is_unsaturated or _fits_poorly(fit, sample, refinement, rng)
+    # The share that one replicate alone found estimates the share that none found (Good and Turing).
+    return Found(sample, 1.0 if is_doubtful else shares[1])
 
 
 def _witness_draws(fit: PromptLikelihood, tempered: Sample, rng: np.random.Generator) -> int:

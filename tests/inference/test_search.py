@@ -104,8 +104,18 @@ def test_a_mode_that_one_search_found_is_weighed_and_calls_for_more(finders, lon
     right = Mode(np.ones(1), np.eye(1), np.full(1, 1e-7), RUNS >= 0)
     left = replace(right, centre=-np.ones(1), finders=finders > RUNS)
     found = pooled_without_the_left(constant(np.abs, [1.0], noise=1e-7), 1, 1e-7, [right, left], 2**12)
-    assert found.lone_share == pytest.approx(lone_share, abs=0.03)
+    assert found.shares[1] == pytest.approx(lone_share, abs=0.03)
     assert found.sample.log_total == pytest.approx(math.log(2 * stats.norm.pdf(1)), abs=0.06)
+
+
+@pytest.mark.parametrize(("finders", "refinement", "missed"), [(3, 0, 1), (4, 0, 0), (3, 1, 0), (1, 1, 0.01)])
+def test_even_a_light_mode_that_few_found_calls_for_a_second_attempt(
+    finders, refinement, missed, monkeypatch
+):
+    shares = 0.01 * (np.arange(17) == finders)
+    monkeypatch.setattr(search, "pool", lambda *given: pool(*given)._replace(shares=shares))
+    found = search.search(constant(np.asarray, [0.0], noise=1), 512, refinement, 0, np.random.default_rng(0))
+    assert found.missed_share == missed
 
 
 def test_a_draw_in_a_scattered_mode_is_not_cut_down_to_its_fragment():
