@@ -32,7 +32,6 @@ class Batch:
         plan: What `Solver.plans` gave for each of these prompts.
         rival_log_evidence: What other components of a mixture have already reached, [B]. A solver may
             skip a prompt whose own log evidence would be far lower.
-        shared_key: A key that depends on the oracle's seed alone, for draws that all prompts may share.
 
     Example:
         >>> import numpy as np
@@ -49,7 +48,6 @@ class Batch:
     backend: Backend = HOST
     plan: Any = None
     rival_log_evidence: Any = -math.inf
-    shared_key: int = 0
 
     def __getitem__(self, rows: np.ndarray) -> "Batch":
         """Return the prompts at these increasing positions."""

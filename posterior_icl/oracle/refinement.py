@@ -124,7 +124,7 @@ class AutoMethod:
         points = prompts.x_query[job.rows, job.queries]
         if len(self._probes):
             points = np.concatenate([np.repeat(self._probes[None], len(x), axis=0), points], axis=1)
-        return Batch(x, y, points, prompt_keys(x, y, self._key), backend, shared_key=self._key)
+        return Batch(x, y, points, prompt_keys(x, y, self._key), backend)
 
     def _judge(
         self,
