@@ -7,13 +7,14 @@ makes the chains slow, but never biased.
 import math
 from collections.abc import Sequence
 from contextlib import suppress
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
-from ..batching import sum_blocks
 from ..errors import ConvergenceError
 from ..inference import Particles, smc
+from ..inference.fits import PromptLikelihood
 from ..inference.tempering import Tempering
 from .latent_forms import LatentForm
 
@@ -23,7 +24,6 @@ _FEWEST_PARTICLES = 256
 _PARTICLES_PER_LATENT = 12  # with fewer, the population collapses and the chains hardly move
 _FEWEST_MOVES = 12  # at one temperature; between these two, there is one for each latent
 _MOST_MOVES = 48
-_IMPOSSIBLE = -1e100  # stands for a log-likelihood of -inf, as in `Tempering`
 _LEAST_VARIANCE = 1e-24  # of a fitted Gaussian along any axis
 _SHORTEST_STEP = 0.03  # as a share of the longest
 _LEAST_SHARE = 0.1  # of the jumps, that go to every component alike
@@ -67,8 +67,8 @@ class _Target:
     ) -> None:
         self.form = form
         self._likelihood = prior.likelihood
-        self._x = x
-        self._y = y
+        in_latents = SimpleNamespace(evaluate=form.evaluate, likelihood=prior.likelihood)
+        self._log_likelihood = PromptLikelihood(in_latents, x, y)
         self._rng = rng
         size = max(_FEWEST_PARTICLES, _PARTICLES_PER_LATENT * form.latents)
         moves = min(max(form.latents, _FEWEST_MOVES), _MOST_MOVES)
@@ -88,16 +88,7 @@ class _Target:
 
     def log_density(self, z: np.ndarray) -> np.ndarray:
         """Return the log of the prior times the likelihood."""
-        return _log_normal(z) + self._log_likelihood(z, slice(None))
-
-    def _log_likelihood(self, z: np.ndarray, examples: slice) -> np.ndarray:
-        x = self._x[examples]
-        y = self._y[examples]
-
-        def of_block(rows: slice, part: slice) -> np.ndarray:
-            return self._likelihood.log_likelihood(y[part], self.form.evaluate(z[rows], x[part]))
-
-        return np.maximum(sum_blocks(of_block, len(z), len(y)), _IMPOSSIBLE)
+        return _log_normal(z) + self._log_likelihood(z)
 
     def draw_fit(self, count: int) -> np.ndarray:
         return self._mean + self._fit_noise(count)

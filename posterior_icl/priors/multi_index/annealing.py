@@ -94,9 +94,8 @@ class Searches:
         rows = np.arange(len(self._batch.keys))
         per_particle = _ARRAYS_A_PARTICLE * self._links.dim * self._links.index_dim
         for level in self._levels:
-            self.repeats[rows] = min(
-                self._first_repeats * 2 ** max(level - self._least_level, 0), MOST_REPEATS
-            )
+            repeats = self._first_repeats * 2 ** max(level - self._least_level, 0)
+            self.repeats[rows] = min(repeats, MOST_REPEATS)
             size = self._first_size * 2**level
             parts = slices(len(rows), self._backend.budget // (REPLICATES * size * per_particle))
             rows = np.concatenate([self._round(level, size, rows[part]) for part in parts])
@@ -117,7 +116,7 @@ class Searches:
         variance = (REPLICATES * (shares * shares).sum(1) - 1) / (REPLICATES - 1)  # of the evidence, relative
         self.ess[rows] = ess = 1 / (variance + 1 / (REPLICATES * size))
         found_once, found_seldom = rare_shares(annealer, schedule[-1], found)
-        is_found = (found_once <= self._most_missing) & (found_seldom <= 0.5)
+        is_found = (found_once <= self._most_missing) & (found_seldom <= 1 / 2)
         may_end = rounds_owed(found, self._batch.y[rows], schedule[-1]) <= level
         is_done, is_found = backend.get(backend.xp.stack([ess >= self._agreeing_ess, is_found]) & may_end)
         if len(pooling := np.flatnonzero(is_found & ~is_done)):
@@ -163,14 +162,12 @@ class Searches:
 
         # The searches' own particles show the weights in any mode that the mixture has left out.
         found = self.found[rows].in_runs(1)
-        log_ratios = log_sum_exp(found.state["log_joint"], axis=1) - mixture.log_density(
-            found.state["frames"]
-        )
+        log_target = log_sum_exp(found.state["log_joint"], axis=1)
+        log_ratios = log_target - mixture.log_density(found.state["frames"])
         log_usual_weight = found.updated(log_ratios).log_total - found.log_total
         ess = backend.xp.minimum(sample.ess, backend.xp.exp(sample.log_total - log_usual_weight))[:, 0]
-        is_good = backend.get(
-            ess >= min(self._chosen * (2 if extra_rounds else 1), count / _DRAWS_PER_CHOSEN)
-        )
+        wanted = min(self._chosen * (2 if extra_rounds else 1), count / _DRAWS_PER_CHOSEN)
+        is_good = backend.get(ess >= wanted)
         if len(good := np.flatnonzero(is_good)):
             self.found[rows[good]] = self._thinned(annealer, sample.in_runs(REPLICATES))[good]
             self.ess[rows[good]] = ess[good]
@@ -189,9 +186,8 @@ def rounds_owed(found: Particles, y: Array, surrogate: Surrogate) -> Array:
     log_chance = -n / 2 * xp.log(math.tau * math.e * (variance + 1 / float(surrogate.precisions.max())))
     pooled = found.in_runs(1)
     log_evidence = pooled.log_mean[:, 0]
-    information = (
-        xp.vecdot(pooled.weights[:, 0], log_sum_exp(found.state["log_joint"], axis=1)) - log_evidence
-    )
+    log_target = log_sum_exp(found.state["log_joint"], axis=1)
+    information = xp.vecdot(pooled.weights[:, 0], log_target) - log_evidence
     shortfall = xp.minimum(log_chance + _CLEAR_LEAD - log_evidence, information - _PLAIN_SIGHT)
     return xp.clip(shortfall / _STEP, None, _MOST_OWED)
 
@@ -292,9 +288,8 @@ class _Cooling(Targets):
         self.is_finished = not self._waiting
         log_joint, force = self._evaluate(particles.state["vectors"])
         log_target = log_sum_exp(log_joint, axis=1)
-        return particles.updated(
-            log_target - particles.state["log_target"], log_target=log_target, force=force
-        )
+        log_factors = log_target - particles.state["log_target"]
+        return particles.updated(log_factors, log_target=log_target, force=force)
 
     def uniforms(self, runs: int) -> Array:
         return self._backend.uniforms(self._annealer.next_keys(), runs)
@@ -310,9 +305,8 @@ class _Cooling(Targets):
         uniforms = backend.uniforms(self._annealer.next_keys(), 2 * count)
         least, spread = _STEP_RANGE
         steps = step * (least + spread * uniforms[:, :count] ** 2)
-        momenta = backend.normals(self._annealer.next_keys(), math.prod(vectors.shape[1:])).reshape(
-            vectors.shape
-        )
+        normals = backend.normals(self._annealer.next_keys(), math.prod(vectors.shape[1:]))
+        momenta = normals.reshape(vectors.shape)
 
         energy = _energy(vectors, momenta) - log_target
         moved, log_moved = self._leapfrog(vectors, momenta, particles.state["force"], steps[:, None, None])

@@ -61,22 +61,21 @@ class Surrogate:
 def cooling_schedule(
     links: Links, n: int, least_signal: float, fineness: float = 1.0
 ) -> tuple[Surrogate, ...]:
-    """Return surrogates whose noise falls to the true one, which keeps the features above `least_signal`."""
+    """Return surrogates whose noise falls to the true one, which keeps the features above `least_signal`.
+
+    `fineness` multiplies their number.
+    """
     noise_variance = min(links.noises) ** 2
     angles = max(angle_count(links.dim, links.index_dim), 2)
-    hottest = max(
-        _principal_components(links).variances.max() * n / (_HEAT * math.sqrt(angles)), noise_variance
-    )
+    first_noise = _principal_components(links).variances.max() * n / (_HEAT * math.sqrt(angles))
+    hottest = max(first_noise, noise_variance)
     fall = math.log1p(_COOLING / max(angles, 2 * math.sqrt(angles))) / fineness
-    variances = np.geomspace(
-        hottest, noise_variance, 1 + math.ceil(math.log(hottest / noise_variance) / fall)
-    )
+    steps = math.ceil(math.log(hottest / noise_variance) / fall)
+    variances = np.geomspace(hottest, noise_variance, 1 + steps)[:-1]
     # Features that matter only near the true noise come in by degrees.
     signals = np.clip(_LAST_SIGNAL_ON_THE_WAY * variances / noise_variance, least_signal, _SIGNAL_ON_THE_WAY)
-    on_the_way = (
-        _surrogate(links, n, it - noise_variance, signal)
-        for it, signal in zip(variances[:-1], signals, strict=False)
-    )
+    pairs = zip(variances - noise_variance, signals, strict=True)
+    on_the_way = (_surrogate(links, n, extra_variance, signal) for extra_variance, signal in pairs)
     return (*on_the_way, _surrogate(links, n, 0, least_signal))
 
 
