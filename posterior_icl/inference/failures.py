@@ -12,7 +12,7 @@ class Failure(Enum):
     LOW_ESS = "the importance weights stay too uneven to give enough effective draws"
     EVIDENCE_ERROR = "the importance weights stay too uneven for the evidence to meet the tolerance"
     REPLICATES_DISAGREE = "the importance weights stay too uneven between the replicates"
-    MISSED_MODE = "no draw fits the examples, so a mode may have been missed"
+    MISSED_MODE = "the fit is poor or few searches found it, so a mode may have been missed"
     TOO_FEW_DRAWS = "the first attempt needs more draws than are allowed"
     TEMPERING_STALLED = "tempering did not reach the posterior"
     SINGULAR = "the noise is too small beside the prior for float64: a covariance is singular"
