@@ -14,7 +14,8 @@ import numpy as np
 import pandas as pd
 from timing import report
 
-from posterior_icl import ConvergenceError, Mixture, MultiIndex, PosteriorMean
+from posterior_icl import Mixture, MultiIndex, PosteriorMean
+from posterior_icl.bench.attempts import partial_posterior
 from posterior_icl.digests import source_digest
 from posterior_icl.files import atomic_path
 
@@ -33,20 +34,12 @@ FAR = 4.5
 def measure(prior, tasks, rows):
     """Return a row for each prompt. One that raises keeps its last attempt."""
     truth = tasks.truth[rows]
-    raised = np.zeros(len(truth), dtype=bool)
-    answers = []
+    prompts = tasks.x[rows], tasks.y[rows], tasks.x_query[rows]
     start = time.perf_counter()
-    for seed in (1, 2):
-        oracle = PosteriorMean(prior, seed=seed)
-        try:
-            answers.append(oracle.posterior(tasks.x[rows], tasks.y[rows], tasks.x_query[rows]))
-        except ConvergenceError as error:
-            if error.posterior is None:
-                raise
-            answers.append(error.posterior)
-            raised[error.prompts] = True
+    attempts = [partial_posterior(PosteriorMean(prior, seed=seed), *prompts) for seed in (1, 2)]
     seconds = time.perf_counter() - start
 
+    answers, converged = zip(*attempts, strict=True)
     one, other = answers
     squared_gap = ((one.mean - other.mean) ** 2).mean(axis=1)
     squared_error = (one.mc_error**2 + other.mc_error**2).mean(axis=1)
@@ -55,7 +48,7 @@ def measure(prior, tasks, rows):
             "gap": np.sqrt(squared_gap / squared_error),
             "evidence_gap": np.abs(one.log_evidence - other.log_evidence),
             "z2": np.mean([((each.mean - truth) / each.std) ** 2 for each in answers], axis=(0, 2)),
-            "raised": raised,
+            "raised": ~np.all(converged, axis=0),
             "seconds": seconds / (2 * len(truth)),
         }
     )
