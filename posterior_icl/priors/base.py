@@ -122,6 +122,9 @@ class Prior(Described):
         """
         return self
 
+    def check_length(self, n: int) -> None:
+        """Raise a `LimitError` if prompts of `n` examples cannot be drawn."""
+
     def values(self, keys: np.ndarray, x: np.ndarray, x_query: np.ndarray) -> list[np.ndarray]:
         """Return the function of each key at its examples [M, n, dim] and at its queries [M, q, dim]."""
         draws = as_draws(self, keys)
@@ -183,6 +186,8 @@ class Prior(Described):
         n = whole("n", n)
         queries = whole("queries", queries)
         check_size(count * (n + queries + 1) * (self.dim + 1))
+        for each in self.components:
+            each.check_length(max(n, cut_for))
         components = [each.truncated(max(n, cut_for), TASK_SHARE) for each in self.components]
         return draw_tasks(self, components, (count, n, queries), seed, stream)
 

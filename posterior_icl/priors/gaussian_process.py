@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
@@ -80,17 +80,17 @@ class GaussianProcess(Prior):
     def function_size(self) -> int:
         return _WAVES * (self.dim + 2)
 
-    def truncated(self, n: int, share: float) -> Self:
+    def check_length(self, n: int) -> None:
         _check_points(n)
-        return self
 
     def values(self, keys: np.ndarray, x: np.ndarray, x_query: np.ndarray) -> list[np.ndarray]:
         """Return exact joint draws, which a function that must take any points later cannot give."""
         joined = np.concatenate([x, x_query], axis=1) / self.lengthscale
         _check_points(joined.shape[1])
         values = self.scale * normals(keys, joined.shape[1])
-        for at, row in zip(joined[:, None], values, strict=True):
-            root = covariance_root(correlations(at, at, self.smoothness)[0])
+        for index, (at, row) in enumerate(zip(joined[:, None], values, strict=True)):
+            if not index or not np.array_equal(at[0], joined[index - 1]):  # a pooled batch shares its points
+                root = covariance_root(correlations(at, at, self.smoothness)[0])
             row[:] = root @ row[: root.shape[1]]
         return np.split(values, [x.shape[1]], axis=1)
 

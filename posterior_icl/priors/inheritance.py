@@ -5,7 +5,15 @@ from functools import cached_property
 from typing import Any
 
 # Redefining one of these cannot change the distribution of y given x.
-_HARMLESS = {"bound", "check_inputs", "checked_settings", "describe", "draw_inputs", "function_size"}
+_HARMLESS = {
+    "bound",
+    "check_inputs",
+    "check_length",
+    "checked_settings",
+    "describe",
+    "draw_inputs",
+    "function_size",
+}
 
 
 def check_inherited(prior: Any, method: str, only: tuple[str, ...] = ()) -> None:
