@@ -26,24 +26,22 @@ _GPU_WORKERS = 4
 )
 @click.option(
     "--recipe",
-    type=click.Choice(["small", "besov", "single-index", "paper"]),
-    default="small",
-    show_default=True,
-    help="The defaults of the flags from here to --seed: minutes on a laptop, those of the two shipped "
-    "models, or the paper's full size.",
+    type=click.Choice(["small", "long", "long-2d", "long-shipped", "besov", "single-index", "paper"]),
+    help="The defaults of the flags from here to --seed. small and long take minutes on a laptop, for n up "
+    "to 128 and 65,536.  [default: small; long for --architecture linear]",
 )
 @click.option(
     "--architecture",
     "kind",
-    type=click.Choice(["encoder", "gpt2", "definitions"]),
-    help="Many queries a sequence, the paper's Section 5, or its Definitions 1 to 4.",
+    type=click.Choice(["encoder", "gpt2", "definitions", "linear"]),
+    help="Many queries a sequence, the paper's Section 5, its Definitions 1 to 4, or linear attention.",
 )
 @click.option("--layers", type=int, help="Transformer blocks.")
 @click.option("--heads", type=int, help="Attention heads.")
-@click.option("--width", type=int, help="Model dimension.")
+@click.option("--width", type=int, help="Model dimension; for linear, the keys along each axis.")
 @click.option("--hidden", type=int, help="Feed-forward width.")
 @click.option("--activation", type=click.Choice(["relu", "gelu", "silu"]), help="In the feed-forward layers.")
-@click.option("--frequencies", type=int, help="Sines and cosines of x that the encoder reads.")
+@click.option("--frequencies", type=int, help="Sines and cosines of x that the network reads.")
 @click.option("--lengths", type=int, nargs=2, metavar="LOW HIGH", help="Shortest and longest prompt.")
 @click.option("--queries", type=int, help="Queries of each prompt.")
 @click.option(
@@ -94,7 +92,7 @@ def train(prior: Prior, preset: str | None, out: Path, prompts: tuple[int, ...],
     given = {name: value for name, value in flags.items() if value is not None}
     if preset == "paper":
         given.setdefault("lengths", _PAPER_LENGTHS)
-    base = transformer.RECIPES[given.pop("recipe")]
+    base = transformer.RECIPES[given.pop("recipe", _usual_recipe(given.get("kind"), prior.dim))]
     recipe = _take_recipe(base.with_fixed_prompts(prompts[0]) if prompts else base, given)
     if given["device"].startswith("cuda"):
         given = {"compile": True, "workers": _GPU_WORKERS, **given}
@@ -109,6 +107,12 @@ def train(prior: Prior, preset: str | None, out: Path, prompts: tuple[int, ...],
         click.echo(f"Results are in {out}")
 
 
+def _usual_recipe(kind: str | None, dim: int) -> str:
+    if kind != "linear":
+        return "small"
+    return "long" if dim == 1 else "long-2d"
+
+
 def _take_recipe(base: Recipe, given: dict[str, Any]) -> Recipe:
     """Apply the flags that belong to a recipe, and remove them from `given`."""
 
@@ -117,7 +121,7 @@ def _take_recipe(base: Recipe, given: dict[str, Any]) -> Recipe:
 
     shape = take(base.architecture)
     changes = take(base)
-    if shape.get("kind", "encoder") != "encoder":
+    if shape.get("kind") in ("gpt2", "definitions"):
         shape = {"frequencies": 0, **shape}
         changes = {"queries": 1, "fill": False, **changes}
     return replace(base, architecture=replace(base.architecture, **shape), **changes)

@@ -19,6 +19,9 @@ from posterior_icl.oracle import PosteriorMean
 from posterior_icl.priors import Prior
 from posterior_icl.streams import generator
 from posterior_icl.transformer.curriculum import Curriculum
+from posterior_icl.transformer.lengths import lengths_at, stratified_uniforms
+from posterior_icl.transformer.linear.batches import PooledBatch, PooledBatches, shared_points
+from posterior_icl.transformer.linear.keys import has_inputs_in_cube
 from posterior_icl.transformer.recipe import Recipe
 
 # Every step sees short and long prompts. A batch is drawn in groups, so that each of several processes
@@ -27,6 +30,7 @@ _LENGTHS_A_STEP = 8
 _GROUP_SIZE = 256
 _LENGTHS_A_FIXED_SET = 512
 _FIXED_SET_BYTES = 16 * 2**30
+_KEY_VALUES = 2**27  # a step keeps some ten times as many numbers for its gradients
 _DIGESTED_PROMPTS = 2**16  # more than the whole of the `small` recipe, and seconds to draw
 _DIGESTED_TOKENS = 2**24
 _LENGTHS, _PROMPTS, _ORDER = range(3)
@@ -40,6 +44,9 @@ class Batch(NamedTuple):
     lengths: Tensor  # [B]
     targets: Tensor  # [B, T]
     weights: Tensor  # [B, T]; zero but at the queries
+
+
+AnyBatch = Batch | PooledBatch
 
 
 class FreshBatches(Dataset[Batch]):
@@ -91,10 +98,28 @@ class FixedBatches(Dataset[Batch]):
         return Batch(*(field[index] for field in self._prompts))
 
 
-def training_batches(prior: Prior, recipe: Recipe, rows: range) -> Dataset[Batch]:
+def training_batches(prior: Prior, recipe: Recipe, rows: range) -> Dataset[AnyBatch]:
+    if recipe.architecture.kind == "linear":
+        _check_linear(prior, recipe)
+    if recipe.is_pooled:
+        return PooledBatches(prior, recipe, rows)
     if recipe.prompts is None:
         return FreshBatches(prior, recipe, rows)
     return FixedBatches(prior, recipe, rows, recipe.prompts)
+
+
+def _check_linear(prior: Prior, recipe: Recipe) -> None:
+    if not has_inputs_in_cube(prior):
+        raise ValueError(
+            "the 'linear' architecture reads x through waves on the unit cube, and this prior's inputs "
+            "leave it; rescale them, or use 'encoder'"
+        )
+    values = recipe.batch * recipe.lengths[1] * recipe.architecture.width**prior.dim
+    if not recipe.is_pooled and values > _KEY_VALUES:
+        raise LimitError(
+            f"with fixed prompts or oracle targets, every example is a token: a step holds {values:,} values "
+            f"of keys, and the limit is {_KEY_VALUES:,}; lower the longest length or the batch"
+        )
 
 
 def prompts_digest(prior: Prior, recipe: Recipe) -> str:
@@ -104,7 +129,8 @@ def prompts_digest(prior: Prior, recipe: Recipe) -> str:
     """
     if not any(each.code_settings for each in prior.components):
         return ""
-    prompts = min(_DIGESTED_PROMPTS, _DIGESTED_TOKENS // (recipe.lengths[1] + recipe.queries))
+    tokens = shared_points(recipe, prior.dim) if recipe.is_pooled else recipe.lengths[1]
+    prompts = min(_DIGESTED_PROMPTS, _DIGESTED_TOKENS // (tokens + recipe.queries))
     if recipe.targets == "oracle":  # the same prompts, without the cost of answering them
         recipe = replace(recipe, targets="truth")
     if recipe.prompts is not None:
@@ -126,11 +152,9 @@ def _groups(rows: int, unit: int) -> list[range]:
 
 def _draw_lengths(recipe: Recipe, rows: int, strata: int, step: int) -> np.ndarray:
     """Draw an n for each row, with log n uniform: one from each of so many equally likely strata."""
-    shortest, longest = recipe.lengths
     strata = min(rows, max(strata, rows // _GROUP_SIZE))
     rng = generator((recipe.seed, _LENGTHS, step), "training")
-    quantiles = (rng.permutation(strata) + rng.random(strata)) / strata
-    lengths = np.minimum((shortest * ((longest + 1) / shortest) ** quantiles).astype(int), longest)
+    lengths = lengths_at(stratified_uniforms(rng, strata), recipe.lengths)
     return lengths[np.arange(rows) * strata // rows]
 
 

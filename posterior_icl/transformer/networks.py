@@ -10,13 +10,15 @@ from torch import Tensor
 from posterior_icl.transformer.architecture import Architecture
 from posterior_icl.transformer.definitions import DefinitionTransformer
 from posterior_icl.transformer.encoder import Encoder, Gpt2Encoder
+from posterior_icl.transformer.linear.network import LinearTransformer, first_weights
 
-Network = Encoder | Gpt2Encoder | DefinitionTransformer
+Network = Encoder | Gpt2Encoder | DefinitionTransformer | LinearTransformer
 
 _NETWORKS: dict[str, type[Network]] = {
     "encoder": Encoder,
     "gpt2": Gpt2Encoder,
     "definitions": DefinitionTransformer,
+    "linear": LinearTransformer,
 }
 _WRITES_TO_RESIDUAL = ("attention_out.weight", "contract.weight", ".value", ".second")
 
@@ -34,7 +36,8 @@ def initial_weights(architecture: Architecture, dim: int, seed: int) -> dict[str
     # torch stores a linear map as [out, in]; the paper's matrices are [in, out].
     input_axis = -2 if architecture.kind == "definitions" else -1
     weights = {}
-    for name, parameter in _outline(architecture, dim).named_parameters():
+    network = _outline(architecture, dim)
+    for name, parameter in network.named_parameters():
         shape = parameter.shape
         if len(shape) == 1:
             weights[name] = torch.full(shape, float(name.endswith("norm.weight")))
@@ -45,7 +48,7 @@ def initial_weights(architecture: Architecture, dim: int, seed: int) -> dict[str
         elif name == "read_out.weight":
             deviation *= 0.1
         weights[name] = deviation * torch.randn(shape, generator=generator)
-    return weights
+    return first_weights(network, weights) if isinstance(network, LinearTransformer) else weights
 
 
 def _outline(architecture: Architecture, dim: int) -> Network:

@@ -15,6 +15,9 @@ from posterior_icl.batching import slices
 from posterior_icl.priors import Prior
 from posterior_icl.prompts import read_prompts
 from posterior_icl.transformer.checkpoints import Checkpoint
+from posterior_icl.transformer.linear.keys import is_in_cube
+from posterior_icl.transformer.linear.network import LinearTransformer
+from posterior_icl.transformer.linear.prediction import linear_predictions
 from posterior_icl.transformer.networks import Network
 from posterior_icl.transformer.processes import available_device
 
@@ -78,6 +81,10 @@ class TransformerPredictor:
         if not shortest <= n <= longest:
             message = f"this transformer was trained on n from {shortest} to {longest}, not on n = {n}"
             warnings.warn(message, stacklevel=2)
+        if isinstance(self.network, LinearTransformer) and not (
+            is_in_cube(prompts.x) and is_in_cube(prompts.x_query)
+        ):
+            warnings.warn("this transformer was trained on the unit cube, and x leaves it", stacklevel=2)
         with torch.inference_mode(), torch.autocast(self.device.type, enabled=False):
             predictions = self._predict(prompts.x, prompts.y, prompts.x_query)
         if not np.isfinite(predictions).all():
@@ -85,6 +92,8 @@ class TransformerPredictor:
         return prompts.restore(predictions.clip(-self.prior.bound, self.prior.bound))
 
     def _predict(self, x: np.ndarray, y: np.ndarray, x_query: np.ndarray) -> np.ndarray:
+        if isinstance(self.network, LinearTransformer):
+            return linear_predictions(self.network, x, y, x_query)
         network = copy.deepcopy(self.network).double() if _rounds_float32(self.device) else self.network
         parameter = next(network.parameters())
         architecture = network.architecture

@@ -114,6 +114,11 @@ class Recipe:
                 "it needs both curricula at 0 and prompts_per_function=1"
             )
 
+    @property
+    def is_pooled(self) -> bool:
+        """Tell whether the examples are drawn as counts at shared points, which costs the same at any n."""
+        return self.architecture.kind == "linear" and self.prompts is None and self.targets != "oracle"
+
     def with_fixed_prompts(self, prompts: int) -> Recipe:
         """Return this recipe for a fixed training set, in which each prompt has one query and a noisy target.
 
@@ -153,8 +158,29 @@ class Recipe:
         return cls(**{**description, "architecture": Architecture(**description["architecture"])})
 
 
+_LONG = Recipe(
+    Architecture("linear", layers=12, heads=1, width=96, hidden=96, frequencies=96),
+    lengths=(8, 2**16),
+    queries=128,
+    steps=4000,
+    batch=64,
+    learning_rate=8e-3,
+    weight_decay=0.01,
+)
+
 RECIPES = {
     "small": Recipe(),
+    "long": _LONG,
+    "long-2d": replace(
+        _LONG,
+        architecture=replace(_LONG.architecture, width=20, frequencies=28),
+        lengths=(8, 2**17),
+        queries=400,
+        steps=6000,
+        batch=32,
+        prompts_per_function=2,
+    ),
+    "long-shipped": replace(_LONG, steps=30_000, batch=128),
     "besov": Recipe(
         Architecture(layers=6, heads=4, width=64, hidden=128, frequencies=16),
         steps=20_000,

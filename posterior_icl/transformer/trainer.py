@@ -7,42 +7,19 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 
 from posterior_icl.priors import Prior
-from posterior_icl.transformer.batches import Batch, training_batches
+from posterior_icl.transformer.batches import AnyBatch, training_batches
 from posterior_icl.transformer.checkpoints import Checkpoint
-from posterior_icl.transformer.networks import Network
+from posterior_icl.transformer.objective import objective_for
 from posterior_icl.transformer.optimizers import Optimizers
 from posterior_icl.transformer.predictor import TransformerPredictor
 from posterior_icl.transformer.processes import Processes
-from posterior_icl.transformer.recipe import Recipe
 
 # Taking a delivery from a worker costs the host about as much as a step of a small model on a GPU.
 _BATCHES_A_DELIVERY = 4
-
-
-class Objective(nn.Module):
-    """The objective is the weighted squared error of a batch. As one module it compiles into one graph."""
-
-    def __init__(self, network: Network, recipe: Recipe, device: torch.device) -> None:
-        super().__init__()
-        self.network = network
-        self.needs_mask = recipe.lengths[0] < recipe.lengths[1]
-        # The layers of the definitions multiply y itself, with no read-in to spread its digits out.
-        self.mixed_precision = (
-            device.type == "cuda"
-            and torch.cuda.is_bf16_supported(including_emulation=False)
-            and recipe.architecture.kind != "definitions"
-        )
-
-    def forward(self, batch: Batch) -> Tensor:
-        with torch.autocast(batch.y.device.type, torch.bfloat16, enabled=self.mixed_precision):
-            predictions: Tensor = self.network(
-                batch.points, batch.y, batch.lengths if self.needs_mask else None
-            )
-        return (batch.weights * (predictions - batch.targets).square()).sum() / len(predictions)
 
 
 class Trainer:
@@ -59,7 +36,7 @@ class Trainer:
         self.network = start.network().to(self._device)
         self._optimizers = Optimizers(self.network, self._recipe)
         self._optimizers.restore(start.optimizer)
-        objective = Objective(self.network, self._recipe, self._device)
+        objective = objective_for(self.network, self._recipe, self._device)
         if compile:
             # Every batch has one shape, so on a GPU each pass replays as a single CUDA graph.
             objective.compile(mode="reduce-overhead" if self._device.type == "cuda" else None, dynamic=False)
@@ -91,7 +68,9 @@ class Trainer:
         )
 
 
-def _stream(batches: Dataset[Batch], steps: range, workers: int, device: torch.device) -> Iterator[Batch]:
+def _stream(
+    batches: Dataset[AnyBatch], steps: range, workers: int, device: torch.device
+) -> Iterator[AnyBatch]:
     loader = DataLoader(
         batches,
         batch_size=_BATCHES_A_DELIVERY,
@@ -102,4 +81,4 @@ def _stream(batches: Dataset[Batch], steps: range, workers: int, device: torch.d
     )
     for delivery in loader:
         for fields in zip(*(stacked.to(device, non_blocking=True) for stacked in delivery), strict=True):
-            yield Batch(*(field.clone() for field in fields))  # compiled code assumes aligned storage
+            yield delivery._make(field.clone() for field in fields)  # compiled code assumes aligned storage

@@ -7,6 +7,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from posterior_icl.errors import LimitError
 from posterior_icl.oracle import PosteriorMean
 from posterior_icl.priors import Prior
 from posterior_icl.risks import mean_squares, oracle_distances, reported_mean
@@ -14,6 +15,8 @@ from posterior_icl.risks import mean_squares, oracle_distances, reported_mean
 Predictor = Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]
 
 _QUERIES = 32
+_MOST_EXAMPLES = 2**21  # at one n; the errors on long prompts vary little, so few are needed
+_FEWEST_PROMPTS = 16
 
 
 class Validation:
@@ -24,8 +27,11 @@ class Validation:
     ) -> None:
         middle = round(math.sqrt(lengths[0] * lengths[1]))
         self._tasks = {
-            n: prior.sample(prompts, n=n, queries=_QUERIES, seed=(0, n), stream="validation")
+            n: prior.sample(
+                min(prompts, max(_MOST_EXAMPLES // n, _FEWEST_PROMPTS)), n, _QUERIES, (0, n), "validation"
+            )
             for n in sorted({*lengths, middle})
+            if n == lengths[0] or _admits(prior, oracle, n)
         }
         self._posteriors = {
             n: oracle.posterior(tasks.x, tasks.y, tasks.x_query) for n, tasks in self._tasks.items() if oracle
@@ -44,6 +50,17 @@ class Validation:
                 row |= _columns("excess_risk", distances)
             rows.append(row)
         return rows
+
+
+def _admits(prior: Prior, oracle: PosteriorMean | None, n: int) -> bool:
+    """Tell whether real prompts this long are within the limits. Pooled training can go past them."""
+    try:
+        prior.sample(0, n)
+        if oracle:
+            oracle.check(n)
+    except LimitError:
+        return False
+    return True
 
 
 def _columns(name: str, by_prompt: np.ndarray) -> dict[str, float]:

@@ -2,6 +2,7 @@
 
 import json
 import pickle
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -38,6 +39,14 @@ def test_a_checkpoint_carries_its_prior_and_lengths(path):
     for source in (path, str(path), path.parent):
         model = load_transformer(source)
         assert (model.prior, model.lengths) == (PRIOR, (1, 16))
+
+
+@pytest.mark.parametrize("kind", ["encoder", "gpt2", "definitions"])
+def test_checkpoints_of_the_first_release_predict_what_they_did_then(kind):
+    folder = Path(__file__).parents[1] / "data/released_predictions"  # all written by commit ba566bd
+    saved = json.loads((folder / "predictions.json").read_text())
+    model = load_transformer(folder / f"{kind}.safetensors")
+    np.testing.assert_allclose(model(saved["x"], saved["y"], saved["x_query"]), saved[kind], atol=1e-5)
 
 
 def test_any_container_gives_the_same_answer_and_is_left_alone(path):
