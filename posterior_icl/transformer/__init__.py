@@ -23,14 +23,15 @@ __all__ = [
 RECIPES = _RECIPES
 """These are the ready-made recipes, by the names that `posterior-icl train --recipe` takes.
 
-"small" suits a laptop. "besov" and "single-index" trained the two shipped models on a GPU. "paper" is the
-recipe of Ma, Wang and Samworth (arXiv:2510.23254, Appendix I).
+"small" and "long" suit a laptop, for n up to 128 and 65,536; "long-2d" is the second for two dimensions.
+"long-shipped" and "single-index" trained the two shipped models. "besov" is a larger encoder, for a GPU.
+"paper" is the recipe of Ma, Wang and Samworth (arXiv:2510.23254, Appendix I).
 
 Example:
     >>> from dataclasses import replace
     >>> from posterior_icl.transformer import RECIPES
     >>> list(RECIPES)
-    ['small', 'besov', 'single-index', 'paper']
+    ['small', 'long', 'long-2d', 'long-shipped', 'besov', 'single-index', 'paper']
     >>> replace(RECIPES["besov"], steps=1000).batch
     512
 """

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import sys
 from pathlib import Path
 
 import filelock
@@ -11,9 +12,10 @@ import platformdirs
 import torch
 
 from posterior_icl.digests import content_digest
-from posterior_icl.priors import Prior, same_distribution
+from posterior_icl.priors import Besov, GaussianProcess, Prior, same_distribution
 from posterior_icl.transformer.batches import prompts_digest
 from posterior_icl.transformer.checkpoints import FORMAT_VERSION, MODEL_FILE, Checkpoint
+from posterior_icl.transformer.linear.keys import has_inputs_in_cube
 from posterior_icl.transformer.predictor import TransformerPredictor, load_transformer
 from posterior_icl.transformer.recipe import RECIPES, Recipe
 from posterior_icl.transformer.training import train
@@ -24,10 +26,11 @@ SHIPPED = Path(__file__).parent / "weights"
 def transformer_for(
     prior: Prior, device: str | torch.device = "cpu", progress: bool = True, recipe: Recipe | None = None
 ) -> TransformerPredictor:
-    """Return a transformer for a prior: the shipped one if there is one, or else a small one from a cache.
+    """Return a transformer for a prior: the shipped one if there is one, or else one from a cache.
 
-    A missing one is trained first, which takes two or three minutes on two cores and resumes if it is
-    interrupted. It is kept in the user's cache folder, or in `$POSTERIOR_ICL_CACHE`.
+    A missing one is trained first, and resumes if it is interrupted. That takes two or three minutes on two
+    cores, or about twenty for a Besov prior in two dimensions. It is kept in the user's cache folder, or in
+    `$POSTERIOR_ICL_CACHE`.
 
     Args:
         prior: The distribution of tasks that the model is to have been trained on.
@@ -42,23 +45,34 @@ def transformer_for(
         >>> from posterior_icl import Besov, Mixture
         >>> from posterior_icl.transformer import transformer_for
         >>> transformer_for(Mixture([Besov(2), Besov(4)])).lengths  # this one is shipped
-        (8, 128)
+        (8, 65536)
     """
     if recipe is None:
         for path in sorted(SHIPPED.glob("*.safetensors")):
             checkpoint = Checkpoint.load(path)
             if same_distribution(checkpoint.prior, prior):
                 return TransformerPredictor(checkpoint.network(), prior, checkpoint.recipe.lengths, device)
-        recipe = RECIPES["small"]
+        recipe = _usual_recipe(prior)
     folder = _cache_folder(prior, recipe)
     if not (folder / MODEL_FILE).exists():
         folder.parent.mkdir(parents=True, exist_ok=True)
+        if progress:
+            print(f"Training a transformer for this prior, once. It is kept in {folder}", file=sys.stderr)
         # A second caller waits here, and then finds the run finished.
         with filelock.FileLock(folder.with_suffix(".lock")):
             train(
                 prior, folder, recipe, device=device, oracle=False, validation_prompts=64, progress=progress
             )
     return load_transformer(folder, device)
+
+
+def _usual_recipe(prior: Prior) -> Recipe:
+    """Choose linear attention for the families that it is known to learn, and otherwise the small encoder."""
+    families = (Besov, GaussianProcess) if prior.dim == 1 else (Besov,)
+    is_known = all(isinstance(each, families) for each in prior.components)
+    if is_known and prior.dim <= 2 and has_inputs_in_cube(prior):
+        return RECIPES["long" if prior.dim == 1 else "long-2d"]
+    return RECIPES["small"]
 
 
 def _cache_folder(prior: Prior, recipe: Recipe) -> Path:

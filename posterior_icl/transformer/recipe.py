@@ -28,7 +28,8 @@ class Recipe:
         architecture: The kind and size of the network.
         lengths: The fewest and the most examples n in a prompt.
         queries: The number of points to predict in each prompt.
-        fill: Whether a prompt shorter than the longest uses its spare tokens for more queries.
+        fill: Whether a prompt shorter than the longest uses its spare tokens for more queries. Pooled
+            prompts have none.
         targets: What the network is fitted to: the function at the query ("truth"), a fresh response
             ("noisy") or the posterior mean ("oracle"). All have the posterior mean as their minimiser, and
             the last has the least noise.
@@ -173,14 +174,14 @@ RECIPES = {
     "long": _LONG,
     "long-2d": replace(
         _LONG,
-        architecture=replace(_LONG.architecture, width=20, frequencies=28),
+        architecture=replace(_LONG.architecture, layers=10, width=28, frequencies=32),
         lengths=(8, 2**17),
         queries=400,
         steps=6000,
         batch=32,
         prompts_per_function=2,
     ),
-    "long-shipped": replace(_LONG, steps=30_000, batch=128),
+    "long-shipped": replace(_LONG, steps=24_000, batch=128, learning_rate=6e-3),
     "besov": Recipe(
         Architecture(layers=6, heads=4, width=64, hidden=128, frequencies=16),
         steps=20_000,

@@ -54,7 +54,7 @@ def test_condensed_tokens_have_the_sums_of_the_examples_for_every_wave(seed, n, 
     np.testing.assert_allclose(tokens.sums.numpy() @ at_nodes, (y[:, None] @ at_examples)[:, 0], atol=1e-9)
 
 
-@pytest.mark.parametrize(("dim", "n"), [(1, 2), (1, 5000), (2, 19), (2, 700), (3, 400)])
+@pytest.mark.parametrize(("dim", "n"), [(1, 2), (1, 5000), (2, 145), (2, 700), (3, 2500)])
 def test_a_condensed_prompt_has_the_answer_of_one_token_for_each_example(dim, n):
     assert is_worth_condensing(n, dim, SHAPE.frequencies)
     prompt = random_prompts(0, n, dim)

@@ -231,7 +231,7 @@ def test_oracle_targets_are_the_posterior_means():
 
 def test_a_prior_without_shipped_weights_is_trained_once(tmp_path, monkeypatch):
     monkeypatch.setenv("POSTERIOR_ICL_CACHE", str(tmp_path))
-    monkeypatch.setitem(RECIPES, "small", replace(TINY, steps=2))
+    monkeypatch.setitem(RECIPES, "long", replace(TINY, steps=2))
     model = transformer_for(Besov(3), progress=False)
     (path,) = tmp_path.rglob("model.safetensors")
     written = path.stat().st_mtime_ns

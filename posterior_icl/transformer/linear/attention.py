@@ -31,9 +31,15 @@ class Attention:
         """Return the mean over the examples of each key times the fit that these coefficients give."""
         return times(self._shares * times(coefficients, self._keys.mT), self._keys)
 
-    def coverage(self) -> tuple[Tensor, Tensor]:
-        """Return the mean of each key, and its mean square less 1, which tell where the examples lie."""
-        return times(self._shares, self._keys), times(self._shares, self._keys.square()) - 1
+    def residual_square(self, coefficients: Tensor, pooled: Tensor) -> Tensor:
+        """Return the mean squared residual [B] of these coefficients, given their `pooled` residuals."""
+        explained: Tensor = torch.linalg.vecdot(coefficients, self.pooled_responses + pooled)
+        return (self.mean_square - explained).clamp(min=0)
+
+    def coverage(self) -> Tensor:
+        """Return features [B, 2K] of where the examples lie, from the mean and mean square of each key."""
+        moments = times(self._shares, self._keys), times(self._shares, self._keys.square()) - 1
+        return torch.cat(moments, dim=1).asinh()
 
 
 def times(rows: Tensor, matrices: Tensor) -> Tensor:

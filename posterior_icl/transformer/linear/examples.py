@@ -16,8 +16,9 @@ from torch import Tensor
 from posterior_icl.batching import sum_examples
 from posterior_icl.transformer.sequences import mark_examples
 
-# A node serves every prompt of a batch, which makes it about this much cheaper than an example.
-_NODES_AN_EXAMPLE = 16
+# The measured points at which condensing starts to pay. On a line, it costs little for each example.
+_NODES_AN_EXAMPLE_ON_A_LINE = 16
+_NODES_AN_EXAMPLE = 2
 
 
 class Examples(NamedTuple):
@@ -37,7 +38,7 @@ def plain_examples(points: Tensor, y: Tensor, lengths: Tensor | None = None) -> 
 
 def is_worth_condensing(n: int, dim: int, frequencies: int) -> bool:
     """Tell whether the tokens of `condensed_examples` are cheaper to attend to than the examples are."""
-    return node_count(dim, frequencies) <= _NODES_AN_EXAMPLE * n
+    return node_count(dim, frequencies) <= n * (_NODES_AN_EXAMPLE if dim > 1 else _NODES_AN_EXAMPLE_ON_A_LINE)
 
 
 def node_count(dim: int, frequencies: int) -> int:
@@ -55,33 +56,46 @@ def condensed_examples(x: Tensor, y: Tensor, frequencies: int, budget: int) -> E
     dim = x.shape[2]
     top = 2 * frequencies
     side = 2 * top + 1
-    values_each = 8 * (math.isqrt(top) + 1 if dim == 1 else side ** (dim - 1))
-    (spectra,) = sum_examples(partial(_spectra, top), x, y, values_each, budget)
-    spectra = spectra.reshape(len(x), 2, *[side] * (dim - 1), -1)
-    counts, sums = torch.fft.irfftn(spectra, s=[side] * dim).flatten(2).unbind(1)
+    if dim == 1:
+        (weights,) = sum_examples(partial(_line_spectra, top), x, y, 16 * math.isqrt(top), budget)
+    else:
+        (weights,) = sum_examples(partial(_spectra, top), x, y, 4 * side ** (dim - 1), budget)
+    for _ in range(dim):
+        pairs = weights.contiguous().unflatten(-1, (-1, 2))
+        weights = torch.fft.irfft(torch.view_as_complex(pairs), side).movedim(-1, 2)
+    counts, sums = weights.flatten(2).unbind(1)
     axis = torch.arange(side, dtype=x.dtype, device=x.device) * (2 / side)
     nodes = torch.cartesian_prod(*[axis] * dim).reshape(-1, dim)
     return Examples(nodes, counts, sums, y.square().sum(1))
 
 
 def _spectra(top: int, x: Tensor, y: Tensor) -> list[Tensor]:
-    """Return Σ exp(-iπkᵀx) and Σ y exp(-iπkᵀx), in the order of k that `irfftn` takes: [B, 2, ...]."""
-    slow, fast = _wave_factors(top, x)
-    weighted = torch.cat([slow, slow * y[..., None]], dim=2)
-    return [weighted.mT @ fast]
+    """Return the sums of 1 and of y times a wave of each coordinate, [B, 2, waves, ..., waves].
+
+    The waves are the real and the imaginary part of exp(-iπkx), for each k from 0 to `top`.
+    """
+    *leading, last = (torch.view_as_real(_powers(axis, top + 1)).mT.flatten(1, 2) for axis in x.unbind(2))
+    products = torch.stack([torch.ones_like(y), y], dim=1)
+    for waves in leading:
+        products = (products[:, :, None] * waves[:, None]).flatten(1, 2)
+    return [(products @ last.mT).reshape(len(x), 2, *[last.shape[1]] * x.shape[2])]
 
 
-def _wave_factors(top: int, x: Tensor) -> tuple[Tensor, Tensor]:
-    """Return two sets of waves whose products are all the waves, so that one matrix product sums them."""
+def _line_spectra(top: int, x: Tensor, y: Tensor) -> list[Tensor]:
+    """Return `_spectra` for d = 1 from few waves, by writing k as a multiple of a stride plus a remainder."""
+    stride = math.isqrt(top) + 1
+    multiples = _powers(stride * x[..., 0], stride)
+    remainders = _powers(x[..., 0], stride).mT
+    spectra = torch.stack([multiples @ remainders, (multiples * y[:, None]) @ remainders], dim=1)
+    return [torch.view_as_real(spectra).flatten(2)]
+
+
+def _powers(x: Tensor, count: int) -> Tensor:
+    """Return exp(-iπkx) for each k below `count`: [B, count, n] for x [B, n]."""
     angles = -torch.pi * x
-    *leading, last = torch.complex(angles.cos(), angles.sin()).unbind(2)
-    if not leading:  # k = a × stride + b
-        stride = math.isqrt(top) + 1
-        fast = torch.linalg.vander(last, N=stride)
-        return torch.linalg.vander(fast[..., -1] * last, N=stride), fast
-    slow = torch.ones_like(last)[..., None]
-    for wave in leading:
-        rising = torch.linalg.vander(wave, N=top + 1)
-        both_signs = torch.cat([rising, rising[..., 1:].flip(2).conj()], dim=2)
-        slow = (slow[..., None] * both_signs[..., None, :]).flatten(2)
-    return slow, torch.linalg.vander(last, N=top + 1)
+    wave = torch.complex(angles.cos(), angles.sin())
+    powers = wave.new_empty(len(x), count, x.shape[1])
+    powers[:, 0] = 1
+    for k in range(1, count):  # several times as fast as `cumprod`
+        torch.mul(powers[:, k - 1], wave, out=powers[:, k])
+    return powers

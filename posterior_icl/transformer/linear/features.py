@@ -59,9 +59,8 @@ class Features:
     def _totals(self, state: State) -> Tensor:
         """Return the squared sizes of the residuals and of the last change, by example and by key."""
         dot = torch.linalg.vecdot
-        attention = self._attention
         totals = [
-            attention.mean_square - dot(state.coefficients, attention.pooled_responses + state.pooled),
+            self._attention.residual_square(state.coefficients, state.pooled),
             dot(state.pooled, state.pooled),
             dot(state.change, state.pooled_change),
             dot(state.change, state.change),

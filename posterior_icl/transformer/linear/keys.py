@@ -67,4 +67,4 @@ def _amplitude_units(amplitudes: Tensor) -> Tensor:
     which carry most of g and must be right to a part in ten thousand.
     """
     wave, key = (torch.arange(1, size + 1).to(amplitudes) for size in amplitudes.shape[2:])
-    return (key / wave[:, None]).clamp(max=1).square() * key**-0.25
+    return (key / wave[:, None]).clamp(max=1).square()

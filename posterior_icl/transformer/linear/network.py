@@ -16,6 +16,7 @@ from posterior_icl.errors import LimitError
 from posterior_icl.transformer.architecture import Architecture
 from posterior_icl.transformer.linear.attention import Attention, times
 from posterior_icl.transformer.linear.block import Block, Gates, gate_sizes, normalised
+from posterior_icl.transformer.linear.damping import step_damping
 from posterior_icl.transformer.linear.examples import Examples, node_count, plain_examples
 from posterior_icl.transformer.linear.features import TOTALS, Features, State, feature_count
 from posterior_icl.transformer.linear.keys import Keys, cosine_amplitudes, key_paces
@@ -24,7 +25,6 @@ MAX_DIM = 3
 MAX_KEY_VALUES = 2**27  # that the keys of a condensed prompt hold
 
 _LENGTH_FEATURES = 2
-_LEAST_TRUST = 1e-6
 # Factors on the usual random weights, under which an untrained layer is a plain, short step.
 _FIRST_SIZES = {"read": 0.17, "expand": 0.6, "contract": 3.0, "gate": 0.06, "mix_in": 0.6, "mix_out": 0.17}
 
@@ -53,7 +53,7 @@ class LinearTransformer(nn.Module):
         layers = architecture.layers
         self.architecture = architecture
         self.keys = Keys(architecture, dim)
-        self.blocks = Block(architecture, keys, feature_count(keys))
+        self.blocks = Block(architecture, keys, feature_count(keys))  # the name under which Muon looks
         self.read_in = nn.Linear(2 * keys + _LENGTH_FEATURES, hidden)
         self.read_risk = nn.Linear(hidden, 1)
         self.start = nn.Parameter(torch.zeros(keys))
@@ -78,7 +78,7 @@ class LinearTransformer(nn.Module):
         read = Features(attention, self.log_gains, paces)
         log_n = attention.n.log()
         length_features = [log_n / 3 - 2, 8 / attention.n]  # each within a few units of 0
-        summary = self.read_in(torch.cat([*attention.coverage(), *length_features], dim=1))
+        summary = self.read_in(torch.cat([attention.coverage(), *length_features], dim=1))
         trust_bias = self.trust_bias + log_n
         zeros = torch.zeros_like(attention.pooled_responses)
         state = State(zeros, attention.pooled_responses, zeros, zeros)
@@ -97,12 +97,7 @@ class LinearTransformer(nn.Module):
         pull = trust * (state.pooled + state.coefficients) - state.coefficients
         change = self.blocks.propose(gates, trust, pull, state.change)
         pooled_change = attention.pool_fit(change)
-        # The damping is near 1 unless the change overshoots its pull. Without it, inputs that crowd
-        # together more than in training make the fit grow from layer to layer.
-        weighted = change / (trust + _LEAST_TRUST)
-        asked = (weighted * pull).sum(1, keepdim=True)
-        given = (change * (pooled_change + weighted * (1 - trust))).sum(1, keepdim=True)
-        damping = torch.tanh(2 * asked / (given.abs() + attention.resolution))
+        damping = step_damping(attention, state, change, pooled_change, pull, trust)
         change = damping * change
         pooled_change = damping * pooled_change
         return State(state.coefficients + change, state.pooled - pooled_change, change, pooled_change)
