@@ -25,7 +25,17 @@ from .work import Saved, library_versions
 FOLDER_FORMAT = 2  # of run.json and the shards
 TABLE_FORMAT = 1
 
-_FIGURES = ("risk", "ratio", "figure2", "figure3", "prompt", "smoothness", "construction", "audit")
+_FIGURES = (
+    "risk",
+    "ratio",
+    "adaptation",
+    "figure2",
+    "figure3",
+    "prompt",
+    "smoothness",
+    "construction",
+    "audit",
+)
 _FORMULA_START = r"^(?=\s*[=+\-@])"
 
 

@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from dataclasses import fields
 from typing import TYPE_CHECKING
 
+import pandas as pd
+
 from ..adapters import as_predictor
 from ..digests import content_digest
 from ..oracle import PosteriorMean
@@ -52,6 +54,7 @@ class Lineup:
         if taken := self.own.keys() & {ORACLE, ORACLE_MU, TRANSFORMER, *self._baselines}:
             raise ValueError(f"{taken.pop()!r} is the name of a built-in predictor; give yours another")
         self.transformer: TransformerPredictor | None = None
+        self._trained_lengths = 0, 0
 
     def check(self, case: Case, n: int) -> None:
         """Raise LimitError if prompts of this length cannot be drawn or answered."""
@@ -103,15 +106,22 @@ class Lineup:
         notes = []
         if not same_distribution(model.prior, prior):
             notes.append(f"The transformer was trained on another prior: {model.prior!r}.")
-        shortest, longest = model.lengths
+        shortest, longest = self._trained_lengths = model.lengths
+        # Softmax attention between all the examples of a long prompt would take hours.
+        extrapolates = self.settings.extrapolate or model.network.architecture.kind == "linear"
         if not all(shortest <= cell.n <= longest for cell in cells):
-            elsewhere = "extrapolates" if self.settings.extrapolate else "is not scored"
+            elsewhere = "extrapolates" if extrapolates else "is not scored"
             notes.append(
                 f"The transformer was trained for n = {shortest} to {longest}; elsewhere it {elsewhere}."
             )
-        if self.settings.extrapolate:  # the note stands in for a warning on every call
+        if extrapolates:  # the note stands in for a warning on every call
             model.lengths = 0, max(cell.n for cell in cells)
         return notes
+
+    def with_extrapolation(self, table: pd.DataFrame) -> pd.DataFrame:
+        """Add a column that marks the transformer's rows at any n outside its training."""
+        is_trained = table["n"].between(*self._trained_lengths)
+        return table.assign(extrapolated=(table["predictor"] == TRANSFORMER) & ~is_trained)
 
     def transformer_fingerprint(self) -> str | None:
         """Return a digest of the weights, so that two models are never mixed in one run."""

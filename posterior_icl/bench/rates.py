@@ -12,7 +12,7 @@ from ..priors import WaveletPrior
 from .cases import Case
 from .oracle_check import is_distrusted
 from .rate_range import RateTarget, slope_weights
-from .scoring import ORACLES
+from .scoring import ORACLES, TRANSFORMER
 from .verdicts import FAIL, INCONCLUSIVE, PASS
 
 _FEWEST_TASKS = 16  # with fewer, the standard error of a skewed mean cannot be trusted
@@ -91,11 +91,11 @@ def rate_table(risks: pd.DataFrame, cases: Sequence[Case]) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=_COLUMNS)
 
 
-def unproven_oracle_rates(rates: pd.DataFrame) -> list[str]:
-    """Return one line for each rate of either oracle that does not pass."""
+def unproven_rates(rates: pd.DataFrame) -> list[str]:
+    """Return one line for each rate of either oracle, or of the transformer, that does not pass."""
     if rates.empty:
         return ["only Besov and multi-index priors have a rate to check"]
-    unproven = rates[rates["predictor"].isin(ORACLES) & (rates["verdict"] != PASS)]
+    unproven = rates[rates["predictor"].isin([*ORACLES, TRANSFORMER]) & (rates["verdict"] != PASS)]
     return [f"{it.predictor}, {it.test}: {it.verdict} ({it.reason})" for it in unproven.itertuples()]
 
 

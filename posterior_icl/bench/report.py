@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from .cases import WHOLE_PRIOR
@@ -11,6 +12,7 @@ from .scoring import ORACLES, TRANSFORMER
 from .summary import troubled_rows
 
 _WITHHELD = "withheld"
+_LENGTHS_A_LINE = 5
 
 
 def report(results: Results) -> str:
@@ -19,11 +21,17 @@ def report(results: Results) -> str:
     lengths = rows_by_length.index[rows_by_length == rows_by_length.max()].tolist()
     sections = [
         risk_report(results.risks, lengths[-1], results.rates),
-        _ratios(results.risks, lengths[-5:]),
+        _ratios(results.risks, _spread(lengths)),
         _bound(results.bound, lengths[-1]),
         "\n".join([*results.notes, f"Tables and figures are in {results.folder}"]),
     ]
     return "\n\n".join(filter(None, sections))
+
+
+def _spread(lengths: list[int]) -> list[int]:
+    """Choose as many lengths as fit in a line, from the shortest to the longest."""
+    positions = np.linspace(0, len(lengths) - 1, min(len(lengths), _LENGTHS_A_LINE))
+    return [lengths[round(position)] for position in positions]
 
 
 def risk_report(risks: pd.DataFrame, n: int, rates: pd.DataFrame | None = None) -> str:

@@ -9,6 +9,7 @@ from typing import Any
 import pandas as pd
 
 from ..digests import digest
+from .adaptation import adaptation_table
 from .bound import bound_table
 from .cases import Case, cases_of
 from .dispatch import run_cells
@@ -19,7 +20,7 @@ from .oracle_check import is_distrusted
 from .plan import Settings, plan_cases, plan_cells, plan_notes
 from .rates import rate_table
 from .samples import pooled_samples, samples_from_prior, samples_of
-from .scoring import Scores
+from .scoring import ORACLE, TRANSFORMER, Scores
 from .shards import Cell
 from .summary import prompt_table, risk_table
 from .work import Work, provenance, user_code
@@ -33,6 +34,7 @@ class Results:
     risks: pd.DataFrame
     rates: pd.DataFrame
     bound: pd.DataFrame
+    adaptation: pd.DataFrame
     notes: list[str]
 
 
@@ -67,9 +69,8 @@ def run(
         tables = _tables(lineup, cases, run_cells(cells, work, progress, folder, scheduler))
         if earlier := folder.publish(tables):
             notes = [*notes, f"The folder held other results, which are now in {earlier}"]
-        results = Results(
-            folder.path, cases, lineup, tables["risks"], tables["rates"], tables["bound"], notes
-        )
+        shown = {name: tables[name] for name in ("risks", "rates", "bound", "adaptation")}
+        results = Results(folder.path, cases, lineup, notes=notes, **shown)
         if present:
             present(results)
     return results
@@ -83,10 +84,13 @@ def _tables(lineup: Lineup, cases: list[Case], scores: dict[Cell, Scores]) -> di
         samples += pooled_samples(whole, scores)
     risks = risk_table(samples, samples_from_prior(prior, scores), rounding_remarks(lineup.own, list(scores)))
     distrusted = set(risks.loc[is_distrusted(risks), "n"])
+    trusted = [sample for sample in samples if sample.n not in distrusted]
+    adaptation = adaptation_table(trusted, {ORACLE, TRANSFORMER, *lineup.own})
     return {
-        "risks": risks,
+        "risks": lineup.with_extrapolation(risks),
         "rates": rate_table(risks, cases),
-        "bound": bound_table([sample for sample in samples if sample.n not in distrusted], prior),
+        "bound": bound_table(trusted, prior),
+        "adaptation": lineup.with_extrapolation(adaptation),
         "errors": prompt_table(scores),
     }
 

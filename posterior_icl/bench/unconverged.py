@@ -21,17 +21,21 @@ def widened(
     """Return a predictor's estimates, with intervals that reach from the best case to the worst."""
     if not count_unconverged(sample, predictor):
         return estimates
-    risk, fall, rise = _risk_range(sample, predictor)
+    _, fall, rise = _risk_range(sample, predictor)
     changed = {name: _moved(estimates[name], fall, rise) for name in ("risk", "conditional_risk")}
     if not is_oracle:
-        oracle_risk, oracle_fall, oracle_rise = _risk_range(sample, ORACLE)
-        ratio = estimates["bayes_ratio"]
-        low = ratio.low * _share(risk - fall, risk) * _share(oracle_risk, oracle_risk + oracle_rise)
-        shrinkage = _share(risk, risk + rise) * _share(oracle_risk - oracle_fall, oracle_risk)
-        high = ratio.high / shrinkage if shrinkage else math.inf
-        changed["bayes_ratio"] = replace(ratio, low=low, high=high)
+        changed["bayes_ratio"] = widened_ratio(sample, predictor, ORACLE, estimates["bayes_ratio"])
         changed["distance"] = _moved(estimates["distance"], *_distance_range(sample, predictor))
     return estimates | changed
+
+
+def widened_ratio(sample: Sample, predictor: str, reference: str, ratio: Estimate) -> Estimate:
+    """Return the `ratio` of the predictor's risk to a `reference`'s, from the best case to the worst."""
+    risk, fall, rise = _risk_range(sample, predictor)
+    other_risk, other_fall, other_rise = _risk_range(sample, reference)
+    low = ratio.low * _share(risk - fall, risk) * _share(other_risk, other_risk + other_rise)
+    shrinkage = _share(risk, risk + rise) * _share(other_risk - other_fall, other_risk)
+    return replace(ratio, low=low, high=ratio.high / shrinkage if shrinkage else math.inf)
 
 
 def count_unconverged(sample: Sample, predictor: str) -> int:

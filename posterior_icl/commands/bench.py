@@ -61,13 +61,19 @@ _PAPER: dict[str, Any] = {"lengths": (30,), "shifts": ((0.0, 1.0),), "tasks": 15
     help="Score a transformer, which is trained first if none is shipped or cached.  "
     "[default: unless you bring a predictor]",
 )
-@click.option("--extrapolate", is_flag=True, help="Score the transformer beyond its training lengths too.")
+@click.option(
+    "--extrapolate", is_flag=True, help="Score a softmax transformer beyond its training lengths too."
+)
 @click.option(
     "--out",
     type=click.Path(file_okay=False, path_type=Path),
     help="Output folder; the same command resumes in it.  [default: results/<hash of the settings>]",
 )
-@click.option("--check", is_flag=True, help="Exit with status 1 unless every rate of both oracles passes.")
+@click.option(
+    "--check",
+    is_flag=True,
+    help="Exit with status 1 unless every rate of the oracles and the transformer passes.",
+)
 def bench(
     prior: Prior,
     preset: str | None,
@@ -91,22 +97,23 @@ def bench(
             raise click.UsageError("the figures of --preset paper need --index-dim 1, and no --test")
 
     from ..bench.plan import Settings
-    from ..bench.rates import unproven_oracle_rates
+    from ..bench.rates import unproven_rates
     from ..bench.report import report
     from ..bench.runner import run
 
     def present(results: Results) -> None:
         click.echo(report(results))
 
-        from ..bench.figures import draw_curves, draw_paper_figures
+        from ..bench.figures import draw_adaptation, draw_curves, draw_paper_figures
 
         draw_curves(results.risks, results.rates, results.folder)
+        draw_adaptation(results.adaptation, results.folder)
         if preset:
             draw_paper_figures(results, flags["lengths"][0])
 
     results = run(Settings(prior, **flags), out, progress=True, scheduler=scheduler, present=present)
-    if check and (problems := unproven_oracle_rates(results.rates)):
-        raise click.ClickException("\n  ".join(["not every oracle rate passes:", *problems]))
+    if check and (problems := unproven_rates(results.rates)):
+        raise click.ClickException("\n  ".join(["not every rate passes:", *problems]))
 
 
 def _sort_models(models: tuple[str, ...]) -> tuple[Path | None, dict[str, Any]]:

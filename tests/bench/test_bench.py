@@ -59,6 +59,15 @@ def test_the_oracle_that_knows_the_shift_is_better_where_the_support_moves(shift
     assert (rows["bayes_ratio"] + 4 * rows["bayes_ratio_se"] < 1).all()
 
 
+def test_adaptation_is_the_risk_over_that_of_the_informed_oracle(shifted):
+    risks = shifted.risks.query("beta != 'all'").set_index(["predictor", "test", "n"])["risk"]
+    expected = risks["oracle"] / risks["oracle-mu"]
+    table = pd.read_csv(shifted.folder / "adaptation.csv").set_index(["test", "n"])
+    assert set(table["predictor"]) == {"oracle"}
+    pd.testing.assert_series_equal(table["ratio"], expected, check_names=False)
+    assert table["ratio"].between(table["ratio_low"], table["ratio_high"]).all()
+
+
 def test_proposition_1(shifted):
     bound = shifted.bound.query("predictor == 'kernel' and n == 8").set_index("test")
     risks = shifted.risks.query("n == 8").set_index(["predictor", "test"])

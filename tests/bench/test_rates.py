@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from support import DEFAULT
 
 from posterior_icl import Besov, Mixture, MultiIndex, evaluate
 from posterior_icl.bench.baselines import PolynomialSeries
@@ -12,6 +13,7 @@ from posterior_icl.bench.cases import cases_of
 from posterior_icl.bench.intervals import mean_estimate
 from posterior_icl.bench.rate_range import RATE_QUERIES, RateTarget
 from posterior_icl.bench.rates import fit_slope, rate_table
+from posterior_icl.transformer import transformer_for
 
 POWERS = [2**octave for octave in range(3, 21)]
 
@@ -28,12 +30,17 @@ def measured_rates(prior, component, predictors=()):
     return rate_table(risks, cases_of(prior, component)).set_index("predictor")
 
 
+def transformers(prior):
+    """Return the shipped model, and a control: the same one, shown only the first 1,024 examples."""
+    model = transformer_for(prior)
+    return {"transformer": model, "cut short": lambda x, y, x_query: model(x[:, :1024], y[:, :1024], x_query)}
+
+
 @pytest.fixture(scope="module")
 def default_rates():
-    prior = Mixture([Besov(2), Besov(4)])
     # At β = 4 the bias of 16 terms shows only at the last few n, which is the harder case to catch.
     control = {"8 terms": PolynomialSeries(terms=8), "16 terms": PolynomialSeries(terms=16)}
-    return {beta: measured_rates(prior, Besov(beta), control) for beta in (2, 4)}
+    return {beta: measured_rates(DEFAULT, Besov(beta), control | transformers(DEFAULT)) for beta in (2, 4)}
 
 
 @pytest.mark.parametrize(("beta", "theory"), [(2, -0.800), (4, -0.889)])
@@ -43,6 +50,17 @@ def test_the_mixture_oracle_has_each_rate_and_a_fixed_resolution_has_not(default
     assert rates.loc["oracle", "verdict"] == "pass"
     assert rates.loc["8 terms", "verdict"] == "fail"
     assert rates.loc["16 terms", "verdict"] != "pass"
+
+
+@pytest.mark.parametrize("is_shifted", [False, True], ids=["unshifted", "shifted"])
+@pytest.mark.parametrize("beta", [2, 4])
+def test_one_transformer_has_each_rate_unless_it_is_shown_fewer_examples(request, beta, is_shifted):
+    if is_shifted:
+        rates = measured_rates(DEFAULT, Besov(beta, coarse_range=(0, 1)), transformers(DEFAULT))
+    else:
+        rates = request.getfixturevalue("default_rates")[beta]
+    assert rates.loc["transformer", ["n_from", "n_to", "verdict"]].tolist() == [128, 65536, "pass"]
+    assert rates.loc["cut short", "verdict"] == "fail"
 
 
 def test_the_two_rates_are_told_apart(default_rates):

@@ -1,6 +1,7 @@
 import json
 import subprocess
 import sys
+from pathlib import Path
 
 import pandas as pd
 import pytest
@@ -12,6 +13,7 @@ from posterior_icl.priors import from_description
 from posterior_icl.transformer import Architecture, Recipe, train
 
 TINY = "--tasks 4 --queries 2"
+ENCODER = Path(__file__).parents[1] / "data/released_predictions/encoder.safetensors"
 
 
 def bench(out, flags):
@@ -34,24 +36,44 @@ def test_help_imports_no_numerical_library():
 
 
 def test_the_main_job_in_small(tmp_path):
-    result = bench(tmp_path, f"--alpha 2 4 --n 8 32 256 {TINY}")
+    result = bench(tmp_path, f"--alpha 2 4 --n 4 32 256 {TINY}")
     assert result.exit_code == 0
-    assert all(text in result.output for text in ("inconclusive", "Proposition 1", "is not scored"))
-    files = {"risks.csv", "rates.csv", "bound.csv", "errors.csv", "run.json", "shards", ".lock"}
-    figures = {f"{stem}.{suffix}" for stem in ("risk", "ratio") for suffix in ("png", "pdf")}
+    assert all(text in result.output for text in ("inconclusive", "Proposition 1", "extrapolates"))
+    assert "Warning" not in result.output
+    files = {
+        "risks.csv",
+        "rates.csv",
+        "bound.csv",
+        "adaptation.csv",
+        "errors.csv",
+        "run.json",
+        "shards",
+        ".lock",
+    }
+    figures = {f"{stem}.{suffix}" for stem in ("risk", "ratio", "adaptation") for suffix in ("png", "pdf")}
     assert {path.name for path in tmp_path.iterdir()} == files | figures
     risks = pd.read_csv(tmp_path / "risks.csv")
     assert set(risks["predictor"]) == {"oracle", "oracle-mu", "transformer", "series", "kernel"}
     assert set(risks["beta"]) == {"2", "4", "all"}
-    assert set(risks.query("predictor == 'transformer'")["n"]) == {8, 32}
+    assert set(risks.query("predictor == 'transformer'")["n"]) == {4, 32, 256}
+    assert set(risks.loc[risks["extrapolated"], ["predictor", "n"]].itertuples(index=False)) == {
+        ("transformer", 4)
+    }
     header = (tmp_path / "rates.csv").read_text().splitlines()[0]
     assert header.startswith("predictor,beta,shift,slope,low,high,theory,verdict")
 
 
-def test_extrapolation_on_request(tmp_path):
-    output = bench(tmp_path, f"--n 256 --extrapolate {TINY}").output
+def test_a_softmax_transformer_extrapolates_only_on_request(tmp_path):
+    def scored(name, flags):
+        output = bench(tmp_path / name, f"--n 8 256 --model {ENCODER} {flags} {TINY}").output
+        risks = pd.read_csv(tmp_path / name / "risks.csv").query("predictor == 'transformer' and beta == '2'")
+        return output, dict(zip(risks["n"], risks["extrapolated"], strict=True))
+
+    output, lengths = scored("default", "")
+    assert "is not scored" in output and lengths == {8: False}
+    output, lengths = scored("asked", "--extrapolate")
     assert "extrapolates" in output and "Warning" not in output
-    assert "transformer" in set(pd.read_csv(tmp_path / "risks.csv")["predictor"])
+    assert lengths == {8: False, 256: True}
 
 
 def test_a_checkpoint_of_ones_own(tmp_path):
@@ -87,6 +109,13 @@ def test_check_passes_only_on_a_range_that_can_tell(tmp_path):
     assert "oracle, beta=2: inconclusive" in short.output
     long = bench(tmp_path / "long", "--alpha 2 --n 128 512 2048 8192 32768 --no-transformer --check")
     assert long.exit_code == 0
+
+
+def test_check_covers_the_transformer(tmp_path):
+    result = bench(tmp_path, f"--alpha 2 --n 8 128 512 2048 8192 32768 --model {ENCODER} --check")
+    assert result.exit_code == 1
+    (problem,) = result.output.partition("not every rate passes:")[2].strip().splitlines()
+    assert problem.startswith("transformer, beta=2: inconclusive")
 
 
 @pytest.mark.parametrize(

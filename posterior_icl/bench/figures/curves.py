@@ -4,15 +4,17 @@ import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
 from ...figure_style import draw_band, panels, shared_legend
-from ..scoring import ORACLE, ORACLES
+from ..cases import WHOLE_PRIOR
+from ..scoring import ORACLE, ORACLES, TRANSFORMER
 from ..summary import troubled_rows
-from .style import drawable_interval, is_model, look, mark_doubts, title
+from .style import by_smoothness, drawable_interval, is_model, look, mark_doubts, mark_extrapolation, title
 
 
 def draw_curves(risks: pd.DataFrame, rates: pd.DataFrame, folder: Path) -> None:
@@ -23,7 +25,7 @@ def draw_curves(risks: pd.DataFrame, rates: pd.DataFrame, folder: Path) -> None:
             for panel, rows in pairs:
                 panel.set_yscale("log")
                 _draw_with_bands(panel, rows, "risk")
-                _draw_theory(panel, rows, rates)
+                _draw_slopes(panel, rows, rates)
     models = risks["predictor"].map(is_model).astype(bool) & np.isfinite(risks["bayes_ratio"])
     lengths = risks.loc[models, "n"]
     if lengths.nunique() > 1:
@@ -34,44 +36,87 @@ def draw_curves(risks: pd.DataFrame, rates: pd.DataFrame, folder: Path) -> None:
 
 
 @contextmanager
+def panel_grid(stem: Path, count: int, label: str, has_long_labels: bool) -> Iterator[np.ndarray]:
+    """Yield so many panels, with n on a logarithmic axis and a shared axis with this `label`."""
+    columns = 2 if count == 4 else min(count, 3)
+    size = 6.9 / max(columns, 2), 2.4
+    with panels(stem, math.ceil(count / columns), columns, size, sharey=True) as axes:
+        for panel in axes[:count]:
+            panel.set_xscale("log", base=2)
+            panel.set_xlabel("examples $n$")
+        for panel in axes[::columns]:
+            panel.set_ylabel(label)
+        for panel in axes[count:]:
+            panel.set_visible(False)
+        yield axes[:count]
+        shared_legend(axes, columns=columns + 1 if has_long_labels else min(6, 3 * columns))
+
+
+def draw_curve(
+    panel: Axes, curve: pd.DataFrame, name: str, style: dict[str, Any], has_band: bool = True
+) -> None:
+    """Draw one predictor's column against n."""
+    panel.plot(curve["n"], curve[name], **style)
+    if has_band:
+        band = drawable_interval(panel, curve["n"], curve, name, style["color"])
+        draw_band(panel, curve["n"], *band, style["color"])
+    mark_extrapolation(panel, curve, name)
+
+
+def _distinct_tests(risks: pd.DataFrame) -> list[pd.DataFrame]:
+    """Return the rows of each test distribution, by shift and then by β.
+
+    The whole prior is left out if it has the very risks of its one component.
+    """
+    tests = [rows for _, rows in risks.groupby("test", sort=False)]
+    parts = [rows["risk"].tolist() for rows in tests if rows["beta"].iloc[0] != WHOLE_PRIOR]
+    tests = [
+        rows for rows in tests if rows["beta"].iloc[0] != WHOLE_PRIOR or rows["risk"].tolist() not in parts
+    ]
+    shifts = risks["shift"].unique().tolist()
+    return sorted(
+        tests, key=lambda rows: (shifts.index(rows["shift"].iloc[0]), by_smoothness(rows["beta"].iloc[0]))
+    )
+
+
+@contextmanager
 def _panel_for_each_test(
     stem: Path, risks: pd.DataFrame, label: str
 ) -> Iterator[list[tuple[Axes, pd.DataFrame]]]:
-    tests = [rows for _, rows in risks.groupby("test", sort=False)]
-    columns = 2 if len(tests) == 4 else min(len(tests), 3)
-    with panels(
-        stem, math.ceil(len(tests) / columns), columns, (6.9 / max(columns, 2), 2.4), sharey=True
-    ) as axes:
-        pairs = list(zip(axes, tests, strict=False))
+    tests = _distinct_tests(risks)
+    has_long_labels = not troubled_rows(risks).empty or bool(risks["extrapolated"].any())
+    with panel_grid(stem, len(tests), label, has_long_labels) as axes:
+        pairs = list(zip(axes, tests, strict=True))
         for panel, rows in pairs:
-            panel.set_xscale("log", base=2)
-            panel.set(xlabel="examples $n$", title=title(*rows.iloc[0][["beta", "shift"]]))
-        for panel in axes[::columns]:
-            panel.set_ylabel(label)
-        for panel in axes[len(tests) :]:
-            panel.set_visible(False)
+            panel.set_title(title(*rows.iloc[0][["beta", "shift"]]))
         yield pairs
-        # The labels of the marks are long.
-        shared_legend(axes, columns=min(6, 3 * columns) if troubled_rows(risks).empty else columns + 1)
 
 
 def _draw_with_bands(panel: Axes, rows: pd.DataFrame, name: str) -> None:
     for predictor, curve in rows.groupby("predictor", sort=False):
-        style = look(str(predictor), rows["predictor"])
-        panel.plot(curve["n"], curve[name], **style)
-        band = drawable_interval(panel, curve["n"], curve, name, style["color"])
-        draw_band(panel, curve["n"], *band, style["color"])
+        draw_curve(panel, curve, name, look(str(predictor), rows["predictor"]))
     mark_doubts(panel, rows["n"], rows, name)
 
 
-def _draw_theory(panel: Axes, rows: pd.DataFrame, rates: pd.DataFrame) -> None:
-    """Draw a line with the theory's slope, just under the oracle's curve on the range of its fit."""
-    fitted = rates[(rates["test"] == rows["test"].iloc[0]) & (rates["predictor"] == ORACLE)]
-    for rate in fitted.dropna(subset="slope").itertuples():
+def _draw_slopes(panel: Axes, rows: pd.DataFrame, rates: pd.DataFrame) -> None:
+    """Draw the theory's slope just under the oracle's curve, and print the slopes fitted on that range."""
+    fitted = rates[rates["test"] == rows["test"].iloc[0]].dropna(subset="slope")
+    for rate in fitted[fitted["predictor"] == ORACLE].itertuples():
         curve = rows[(rows["predictor"] == ORACLE) & rows["n"].between(rate.n_from, rate.n_to)]
         shape = curve["n"] ** rate.theory
         line = shape * 0.5 * (curve["risk"] / shape).min()
         panel.plot(curve["n"], line, "--", color="0.45", label="theory's slope")
-        text = f"$g_\\pi$: {rate.slope:.3f}\n[{rate.low:.3f}, {rate.high:.3f}]\ntheory: {rate.theory:.3f}"
-        text = text.replace("-", "\N{MINUS SIGN}")
-        panel.text(0.03, 0.03, text, transform=panel.transAxes, fontsize="small", va="bottom")
+        texts = [(f"theory {rate.theory:.3f}", "0.35"), (f"$g_\\pi$ {_slope(rate)}", "black")]
+        for own in fitted[fitted["predictor"] == TRANSFORMER].itertuples():
+            is_alike = (own.n_from, own.n_to) == (rate.n_from, rate.n_to)
+            where = "" if is_alike else f", $n$ = {own.n_from} to {own.n_to}"
+            texts.append((f"transformer {_slope(own)}{where}", look(TRANSFORMER)["color"]))
+        for row, (text, colour) in enumerate(reversed(texts)):
+            text = text.replace("-", "\N{MINUS SIGN}")
+            panel.text(
+                0.02, 0.02 + 0.06 * row, text, transform=panel.transAxes, fontsize="x-small", color=colour
+            )
+
+
+def _slope(rate: Any) -> str:
+    return f"{rate.slope:.3f} [{rate.low:.3f}, {rate.high:.3f}]"

@@ -1,5 +1,6 @@
 """How the figures of `bench` show predictors, tests and intervals."""
 
+import re
 from collections.abc import Iterable
 from itertools import cycle
 from typing import Any
@@ -66,7 +67,21 @@ def is_model(predictor: str) -> bool:
     return predictor == TRANSFORMER or predictor not in _LOOKS
 
 
-def title(beta: str, shift: str) -> str:
+def mark_extrapolation(panel: Axes, curve: pd.DataFrame, name: str) -> None:
+    """Box the points of a curve whose n lies outside the transformer's training."""
+    outside = curve[curve["extrapolated"]]
+    if len(outside):
+        style: dict[str, Any] = _DOUBT | {"color": "0.3"}
+        panel.plot(outside["n"], outside[name], "s", label="$n$ outside its training", **style)
+
+
+def by_smoothness(beta: str) -> tuple[bool, float]:
+    """Return a sort key for a `beta` label: numbers as they rise, then names, then the whole prior."""
+    number = re.match(r"[\d.]+(e[+-]\d+)?", beta)
+    return beta == WHOLE_PRIOR, float(number[0]) if number else np.inf
+
+
+def title(beta: str, shift: str = NO_SHIFT) -> str:
     heading = r"whole prior $\pi$" if beta == WHOLE_PRIOR else plain(beta).replace(" r=", ", $r$ = ")
     if beta[0].isdigit():
         heading = rf"$\beta$ = {heading}"
