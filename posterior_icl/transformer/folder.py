@@ -16,6 +16,7 @@ from posterior_icl.priors import Prior
 from posterior_icl.run_folder import RunFolder
 from posterior_icl.transformer.batches import prompts_digest
 from posterior_icl.transformer.checkpoints import MODEL_FILE, Checkpoint
+from posterior_icl.transformer.linear.first_weights import response_unit
 from posterior_icl.transformer.networks import initial_weights
 from posterior_icl.transformer.recipe import Recipe
 
@@ -40,7 +41,10 @@ class TrainingFolder(RunFolder):
 
     def _first_weights(self, prior: Prior, recipe: Recipe) -> dict[str, Tensor]:
         if recipe.start_from is None:
-            return initial_weights(recipe.architecture, prior.dim, recipe.seed)
+            weights = initial_weights(recipe.architecture, prior.dim, recipe.seed)
+            if recipe.architecture.kind == "linear":
+                weights["unit"] = response_unit(prior)
+            return weights
         earlier = Checkpoint.load(recipe.start_from)
         if (earlier.recipe.architecture, earlier.prior.dim) != (recipe.architecture, prior.dim):
             raise ValueError(

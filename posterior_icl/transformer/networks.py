@@ -10,7 +10,8 @@ from torch import Tensor
 from posterior_icl.transformer.architecture import Architecture
 from posterior_icl.transformer.definitions import DefinitionTransformer
 from posterior_icl.transformer.encoder import Encoder, Gpt2Encoder
-from posterior_icl.transformer.linear.network import LinearTransformer, first_weights
+from posterior_icl.transformer.linear.first_weights import first_weights
+from posterior_icl.transformer.linear.network import LinearTransformer
 
 Network = Encoder | Gpt2Encoder | DefinitionTransformer | LinearTransformer
 

@@ -89,7 +89,10 @@ def train(
             if processes.is_leader:
                 reference = PosteriorMean(prior) if oracle else None
                 validation = Validation(prior, recipe.lengths, validation_prompts, reference)
-                bar = progress_bar(progress, desc="training", total=recipe.steps, initial=trainer.step)
+                # The mean pace includes the pauses for reports, so it estimates the time left best.
+                bar = progress_bar(
+                    progress, desc="training", total=recipe.steps, initial=trainer.step, smoothing=0
+                )
                 reporter = _Reporter(folder, validation, stack.enter_context(bar), checkpoint)
             checkpoint = _run(trainer, processes, reporter, last, report_every)
         if processes.is_leader:

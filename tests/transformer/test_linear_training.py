@@ -104,7 +104,16 @@ def test_a_paused_run_resumes_to_the_same_weights(tmp_path, prior, changes):
     train(prior, tmp_path / "paused", recipe, **QUICK)
     straight, resumed = (Checkpoint.load(tmp_path / name).weights for name in ("straight", "paused"))
     torch.testing.assert_close(resumed, straight, atol=0, rtol=0)
-    assert not [name for name in resumed if torch.equal(resumed[name], halfway[name])]
+    assert [name for name in resumed if torch.equal(resumed[name], halfway[name])] == ["unit"]
+
+
+def test_the_units_of_y_do_not_matter(tmp_path):
+    prompt = DEFAULT.sample(3, 50, 4)
+    answers = []
+    for unit in (1, 512):
+        model = train(Besov(2, scale=2 * unit, noise=0.1 * unit), tmp_path / str(unit), TINY, **QUICK)
+        answers.append(model(prompt.x, unit * prompt.y, prompt.x_query) / unit)
+    np.testing.assert_allclose(*answers, atol=1e-4)
 
 
 def test_a_few_seconds_on_pooled_prompts_come_near_bayes_on_real_ones(tmp_path):

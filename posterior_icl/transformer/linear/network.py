@@ -19,14 +19,12 @@ from posterior_icl.transformer.linear.block import Block, Gates, gate_sizes, nor
 from posterior_icl.transformer.linear.damping import step_damping
 from posterior_icl.transformer.linear.examples import Examples, node_count, plain_examples
 from posterior_icl.transformer.linear.features import TOTALS, Features, State, feature_count
-from posterior_icl.transformer.linear.keys import Keys, cosine_amplitudes, key_paces
+from posterior_icl.transformer.linear.keys import Keys, key_paces
 
 MAX_DIM = 3
 MAX_KEY_VALUES = 2**27  # that the keys of a condensed prompt hold
 
 _LENGTH_FEATURES = 2
-# Factors on the usual random weights, under which an untrained layer is a plain, short step.
-_FIRST_SIZES = {"read": 0.17, "expand": 0.6, "contract": 3.0, "gate": 0.06, "mix_in": 0.6, "mix_out": 0.17}
 
 
 class Fit(NamedTuple):
@@ -38,6 +36,8 @@ class Fit(NamedTuple):
 
 class LinearTransformer(nn.Module):
     """The layers share their keys and their block, and each has its own biases."""
+
+    unit: Tensor  # of y, which training does not change
 
     def __init__(self, architecture: Architecture, dim: int) -> None:
         super().__init__()
@@ -56,6 +56,7 @@ class LinearTransformer(nn.Module):
         self.blocks = Block(architecture, keys, feature_count(keys))  # the name under which Muon looks
         self.read_in = nn.Linear(2 * keys + _LENGTH_FEATURES, hidden)
         self.read_risk = nn.Linear(hidden, 1)
+        self.register_buffer("unit", torch.ones(()))
         self.start = nn.Parameter(torch.zeros(keys))
         self.log_gains = nn.Parameter(torch.zeros(2 * keys + TOTALS))
         self.trust_bias = nn.Parameter(torch.zeros(keys))
@@ -74,7 +75,8 @@ class LinearTransformer(nn.Module):
         """Run the layers on the examples."""
         paces = key_paces(self.keys.amplitudes)
         start = self.start / paces.square()
-        attention = Attention(self.keys(examples.points), examples, start)
+        scaled = examples._replace(sums=examples.sums / self.unit, squares=examples.squares / self.unit**2)
+        attention = Attention(self.keys(examples.points), scaled, start)
         read = Features(attention, self.log_gains, paces)
         log_n = attention.n.log()
         length_features = [log_n / 3 - 2, 8 / attention.n]  # each within a few units of 0
@@ -90,7 +92,7 @@ class LinearTransformer(nn.Module):
             trust = torch.sigmoid(gates.trust + trust_bias + size_weight * sizes)
             state = self._step(attention, state, gates, trust)
         log_risk = self.read_risk(normalised(summary)) - log_n
-        return Fit(start + state.coefficients, log_risk[:, 0])
+        return Fit(self.unit * (start + state.coefficients), log_risk[:, 0] + 2 * self.unit.log())
 
     def _step(self, attention: Attention, state: State, gates: Gates, trust: Tensor) -> State:
         """Move each coefficient towards the share `trust` of what the examples ask of it."""
@@ -101,23 +103,3 @@ class LinearTransformer(nn.Module):
         change = damping * change
         pooled_change = damping * pooled_change
         return State(state.coefficients + change, state.pooled - pooled_change, change, pooled_change)
-
-
-def first_weights(network: LinearTransformer, random: dict[str, Tensor]) -> dict[str, Tensor]:
-    """Adapt `random` weights for the start of training. They are the same for every prior.
-
-    The keys start as cosines, and the faster ones as fainter, so that the first fits are smooth.
-    """
-    weights = {
-        f"blocks.{name}.weight": size * random[f"blocks.{name}.weight"] for name, size in _FIRST_SIZES.items()
-    }
-    for name in ("layer_embeddings", "gate_biases", "size_weights", "read_risk.weight"):
-        weights[name] = torch.zeros_like(random[name])
-    biases = Gates(*weights["gate_biases"].split(network.blocks.sizes, dim=1))
-    biases.step.fill_(-2)
-    biases.momentum.fill_(-1)
-    weights["keys.amplitudes"] = cosine_amplitudes(random["keys.amplitudes"].shape)
-    log_paces = key_paces(weights["keys.amplitudes"]).log()
-    weights["trust_bias"] = 2 - 3 * log_paces
-    weights["log_gains"] = torch.cat([1 + log_paces, torch.full((len(log_paces) + TOTALS,), 2.0)])
-    return random | weights
