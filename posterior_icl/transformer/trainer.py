@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 from collections.abc import Iterator
 from dataclasses import replace
@@ -13,13 +14,16 @@ from torch.utils.data import DataLoader, Dataset
 from posterior_icl.priors import Prior
 from posterior_icl.transformer.batches import AnyBatch, training_batches
 from posterior_icl.transformer.checkpoints import Checkpoint
+from posterior_icl.transformer.linear.batches import PooledBatch
 from posterior_icl.transformer.objective import objective_for
 from posterior_icl.transformer.optimizers import Optimizers
 from posterior_icl.transformer.predictor import TransformerPredictor
 from posterior_icl.transformer.processes import Processes
+from posterior_icl.transformer.recipe import Recipe
 
 # Taking a delivery from a worker costs the host about as much as a step of a small model on a GPU.
 _BATCHES_A_DELIVERY = 4
+_FEWEST_PRODUCTS_FOR_THREADS = 2**23
 
 
 class Trainer:
@@ -48,10 +52,11 @@ class Trainer:
     def steps_until(self, last: int) -> Iterator[Tensor]:
         """Train, yielding each step's loss. It stays on the device, so the host need not wait."""
         for batch in itertools.islice(self._batches, last - self.step):
-            with torch.enable_grad():
-                loss = self._objective(batch)
-                loss.backward()
-            self._optimizers.step(self.step)
+            with _one_thread() if _is_small(batch, self._recipe) else contextlib.nullcontext():
+                with torch.enable_grad():
+                    loss = self._objective(batch)
+                    loss.backward()
+                self._optimizers.step(self.step)
             self.step += 1
             yield loss.detach()
 
@@ -66,6 +71,24 @@ class Trainer:
         return replace(
             self._start, prior=self._prior, step=self.step, weights=weights, optimizer=optimizer, log=log
         )
+
+
+def _is_small(batch: AnyBatch, recipe: Recipe) -> bool:
+    """Tell whether a pooled step's products are so small that a second thread would slow them down."""
+    if not isinstance(batch, PooledBatch) or batch.counts.device.type != "cpu":
+        return False
+    keys = recipe.architecture.width ** batch.points.shape[1]
+    return bool(batch.counts.numel() * keys < _FEWEST_PRODUCTS_FOR_THREADS)
+
+
+@contextlib.contextmanager
+def _one_thread() -> Iterator[None]:
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)
 
 
 def _stream(

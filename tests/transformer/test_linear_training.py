@@ -107,6 +107,15 @@ def test_a_paused_run_resumes_to_the_same_weights(tmp_path, prior, changes):
     assert [name for name in resumed if torch.equal(resumed[name], halfway[name])] == ["unit"]
 
 
+def test_the_callers_number_of_threads_survives(tmp_path):
+    torch.set_num_threads(2)
+    try:
+        train(DEFAULT, tmp_path, TINY, **QUICK)
+        assert torch.get_num_threads() == 2
+    finally:
+        torch.set_num_threads(1)
+
+
 def test_the_units_of_y_do_not_matter(tmp_path):
     prompt = DEFAULT.sample(3, 50, 4)
     answers = []
