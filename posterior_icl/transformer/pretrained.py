@@ -29,7 +29,7 @@ def transformer_for(
     """Return a transformer for a prior: the shipped one if there is one, or else one from a cache.
 
     A missing one is trained first, and resumes if it is interrupted. That takes two or three minutes on two
-    cores, or about twenty for a Besov prior in two dimensions. It is kept in the user's cache folder, or in
+    cores, or up to 25 for a Besov prior in two dimensions. It is kept in the user's cache folder, or in
     `$POSTERIOR_ICL_CACHE`.
 
     Args:
