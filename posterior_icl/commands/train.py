@@ -92,7 +92,7 @@ def train(prior: Prior, preset: str | None, out: Path, prompts: tuple[int, ...],
     given = {name: value for name, value in flags.items() if value is not None}
     if preset == "paper":
         given.setdefault("lengths", _PAPER_LENGTHS)
-    base = transformer.RECIPES[given.pop("recipe", _usual_recipe(given.get("kind"), prior.dim))]
+    base = transformer.RECIPES[given.pop("recipe", _default_recipe(given.get("kind"), prior.dim))]
     recipe = _take_recipe(base.with_fixed_prompts(prompts[0]) if prompts else base, given)
     if given["device"].startswith("cuda"):
         given = {"compile": True, "workers": _GPU_WORKERS, **given}
@@ -107,7 +107,7 @@ def train(prior: Prior, preset: str | None, out: Path, prompts: tuple[int, ...],
         click.echo(f"Results are in {out}")
 
 
-def _usual_recipe(kind: str | None, dim: int) -> str:
+def _default_recipe(kind: str | None, dim: int) -> str:
     if kind != "linear":
         return "small"
     return "long" if dim == 1 else "long-2d"

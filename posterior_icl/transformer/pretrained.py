@@ -12,7 +12,9 @@ import platformdirs
 import torch
 
 from posterior_icl.digests import content_digest
+from posterior_icl.errors import LimitError
 from posterior_icl.priors import Besov, GaussianProcess, Prior, same_distribution
+from posterior_icl.priors.base import TASK_SHARE
 from posterior_icl.transformer.batches import prompts_digest
 from posterior_icl.transformer.checkpoints import FORMAT_VERSION, MODEL_FILE, Checkpoint
 from posterior_icl.transformer.linear.keys import has_inputs_in_cube
@@ -21,6 +23,8 @@ from posterior_icl.transformer.recipe import RECIPES, Recipe
 from posterior_icl.transformer.training import train
 
 SHIPPED = Path(__file__).parent / "weights"
+
+_TERMS_A_STEP = 2**23
 
 
 def transformer_for(
@@ -71,8 +75,19 @@ def _usual_recipe(prior: Prior) -> Recipe:
     families = (Besov, GaussianProcess) if prior.dim == 1 else (Besov,)
     is_known = all(isinstance(each, families) for each in prior.components)
     if is_known and prior.dim <= 2 and has_inputs_in_cube(prior):
-        return RECIPES["long" if prior.dim == 1 else "long-2d"]
+        recipe = RECIPES["long" if prior.dim == 1 else "long-2d"]
+        if _is_quick_to_draw(prior, recipe):
+            return recipe
     return RECIPES["small"]
+
+
+def _is_quick_to_draw(prior: Prior, recipe: Recipe) -> bool:
+    """Tell whether the recipe can afford its functions. A very rough one has millions of terms at long n."""
+    try:
+        terms = max(each.truncated(recipe.lengths[1], TASK_SHARE).function_size for each in prior.components)
+    except LimitError:
+        return False
+    return bool(terms * recipe.batch // recipe.prompts_per_function <= _TERMS_A_STEP)
 
 
 def _cache_folder(prior: Prior, recipe: Recipe) -> Path:

@@ -162,6 +162,8 @@ def test_what_it_cannot_train_on_is_refused(tmp_path, prior, changes, error, mes
         (Mixture([Besov(1.5), GaussianProcess()]), "long"),
         (Besov(2, dim=2), "long-2d"),
         (Besov(2, dim=3), "small"),
+        (Besov(0.5), "small"),
+        (Besov(0.3), "small"),
         (GaussianProcess(inputs="normal"), "small"),
         (MultiIndex(2, dim=2), "small"),
     ],
