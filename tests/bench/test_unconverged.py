@@ -107,7 +107,13 @@ def test_no_side_figure_costs_the_run_or_another_figure(tmp_path, monkeypatch):
     flags = "--alpha 3 4 --dim 2 --noise 0.3 --n 2 3 --tasks 2 --queries 2 --no-transformer"
     result = command(f"bench --preset paper {flags} --out {tmp_path}")
     assert result.exit_code == 0
-    assert {path.stem for path in tmp_path.glob("*.png")} == {"risk", "figure2", "figure3", "smoothness"}
+    assert {path.stem for path in tmp_path.glob("*.png")} == {
+        "risk",
+        "adaptation",
+        "figure2",
+        "figure3",
+        "smoothness",
+    }
     assert "the figure 'prompt' is not drawn: stalled" in result.output
     assert "prompts 1 (β = 3, n = 4), 1 (β = 4, n = 4)" in result.output
 
