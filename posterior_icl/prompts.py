@@ -74,9 +74,14 @@ def first_position(mask: np.ndarray) -> tuple[int, ...]:
     return tuple(int(index) for index in np.unravel_index(mask.argmax(), mask.shape))
 
 
-def _check_cube(name: str, x: np.ndarray) -> None:
+def is_in_cube(x: np.ndarray) -> bool:
+    """Tell whether no coordinate lies outside [0, 1] by more than rounding."""
     least, greatest = extremes(x)
-    if least < -_ROUNDING or greatest > 1 + _ROUNDING:
+    return not (least < -_ROUNDING or greatest > 1 + _ROUNDING)
+
+
+def _check_cube(name: str, x: np.ndarray) -> None:
+    if not is_in_cube(x):
         position = first_position((x < -_ROUNDING) | (x > 1 + _ROUNDING))
         raise ValueError(f"{name}{list(position)} is {x[position]:g}, outside the domain [0, 1]")
 

@@ -13,9 +13,8 @@ from torch import Tensor
 
 from posterior_icl.batching import slices
 from posterior_icl.priors import Prior
-from posterior_icl.prompts import read_prompts
+from posterior_icl.prompts import is_in_cube, read_prompts
 from posterior_icl.transformer.checkpoints import Checkpoint
-from posterior_icl.transformer.linear.keys import is_in_cube
 from posterior_icl.transformer.linear.network import LinearTransformer
 from posterior_icl.transformer.linear.prediction import linear_predictions
 from posterior_icl.transformer.networks import Network

@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
 from posterior_icl.priors import Prior
 from posterior_icl.priors.inputs import probe_generator
-from posterior_icl.threads import extremes
+from posterior_icl.prompts import is_in_cube
 from posterior_icl.transformer.architecture import Architecture
 
 _PROBES = 4096
-_ROUNDING = 1e-6
 
 
 class Keys(nn.Module):
@@ -35,13 +33,8 @@ class Keys(nn.Module):
         return keys
 
 
-def is_in_cube(points: np.ndarray) -> bool:
-    """Tell whether these points lie where the keys are trained. Further out, the keys repeat themselves."""
-    least, greatest = extremes(points)
-    return least >= -_ROUNDING and greatest <= 1 + _ROUNDING
-
-
 def has_inputs_in_cube(prior: Prior) -> bool:
+    """Tell whether the prior's inputs lie where the keys are trained. Further out, keys repeat."""
     return is_in_cube(prior.draw_inputs(probe_generator(), _PROBES))
 
 
