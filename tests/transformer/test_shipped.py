@@ -37,7 +37,7 @@ def test_the_default_model_is_near_the_oracle(n, count):
 @pytest.mark.parametrize("n", [4096, 65536])
 @pytest.mark.parametrize("spread", [0, 0.1])
 def test_the_default_model_does_not_blow_up_when_the_inputs_crowd_together(n, spread):
-    """It never saw such inputs, but the damping keeps its fit from being worse than no fit at all."""
+    """It never saw such inputs, and without the damping its error on them was many times the size of g."""
     rng = np.random.default_rng(0)
     x = 0.4 + spread * rng.random((20, n, 1))
     truth = DEFAULT.functions(20)(x)
