@@ -8,19 +8,21 @@ from .version import __version__ as __version__
 if TYPE_CHECKING:
     from .auditing import audit
     from .bench import evaluate, export, score
-    from .errors import CollapseWarning, ConvergenceError, LimitError
+    from .errors import CollapseWarning, ConvergenceError, LimitError, PoorFitWarning
     from .inference import Conditioned, Solver
     from .likelihoods import Likelihood
     from .oracle import Posterior, PosteriorMean
     from .priors import (
         Barron,
         Besov,
+        DecisionTree,
         GaussianProcess,
         LatentPrior,
         Linear,
         Mixture,
         MultiIndex,
         Prior,
+        ReluNetwork,
         SparseLinear,
         TaskPool,
         Tasks,
@@ -32,6 +34,7 @@ __all__ = [
     "CollapseWarning",
     "Conditioned",
     "ConvergenceError",
+    "DecisionTree",
     "GaussianProcess",
     "LatentPrior",
     "Likelihood",
@@ -39,9 +42,11 @@ __all__ = [
     "Linear",
     "Mixture",
     "MultiIndex",
+    "PoorFitWarning",
     "Posterior",
     "PosteriorMean",
     "Prior",
+    "ReluNetwork",
     "Solver",
     "SparseLinear",
     "TaskPool",
@@ -56,19 +61,21 @@ __all__ = [
 _HOMES = {
     "auditing": ["audit"],
     "bench": ["evaluate", "export", "score"],
-    "errors": ["CollapseWarning", "ConvergenceError", "LimitError"],
+    "errors": ["CollapseWarning", "ConvergenceError", "LimitError", "PoorFitWarning"],
     "inference": ["Conditioned", "Solver"],
     "likelihoods": ["Likelihood"],
     "oracle": ["Posterior", "PosteriorMean"],
     "priors": [
         "Barron",
         "Besov",
+        "DecisionTree",
         "GaussianProcess",
         "LatentPrior",
         "Linear",
         "Mixture",
         "MultiIndex",
         "Prior",
+        "ReluNetwork",
         "SparseLinear",
         "TaskPool",
         "Tasks",

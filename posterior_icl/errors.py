@@ -62,3 +62,7 @@ class CollapseWarning(RuntimeWarning):
         >>> "CollapseWarning" in [each.category.__name__ for each in caught]
         True
     """
+
+
+class PoorFitWarning(UserWarning):
+    """The prior cannot explain the data that `fit` was given."""

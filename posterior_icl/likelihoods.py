@@ -3,7 +3,9 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -59,6 +61,17 @@ class Likelihood(ABC):
         """
         return None
 
+    def log_marginal(self, y: np.ndarray, mean: np.ndarray, variance: np.ndarray) -> np.ndarray:
+        """Return the log density of `y` if f is Gaussian with this `mean` and `variance`, or else NaN."""
+        total = self.marginal_variance(variance)
+        if total is None:
+            return np.where(variance > 0, np.nan, self.log_prob(y, mean))
+        return -0.5 * ((y - mean) ** 2 / total + np.log(math.tau * total))
+
+    def responses(self, name: str, y: np.ndarray) -> np.ndarray:
+        """Return a user's `y` as `log_prob` takes it, or raise a ValueError that calls it by this `name`."""
+        return y
+
     @property
     def log_peak(self) -> float:
         """An upper bound on `log_prob`. A finite one saves work in mixtures and in `log_density`."""
@@ -85,6 +98,14 @@ def check_comparable(likelihoods: Sequence[Likelihood]) -> None:
             f"a Mixture of {names} would weigh probabilities against densities; its components must all have "
             "discrete responses, or all continuous ones"
         )
+
+
+def read_responses(likelihoods: Sequence[Likelihood], name: str, y: np.ndarray) -> np.ndarray:
+    """Return responses as the first of a mixture's likelihoods that could have given them reads them."""
+    for likelihood in likelihoods[:-1]:
+        with suppress(ValueError):
+            return likelihood.responses(name, y)
+    return likelihoods[-1].responses(name, y)
 
 
 @dataclass(frozen=True)
@@ -133,6 +154,19 @@ class GaussianNoise(_AdditiveNoise):
         return -math.log(math.sqrt(math.tau) * self.scale)
 
 
+class NoNoise(_AdditiveNoise):
+    """y is f itself. Posteriors are the limits of those under ever less Gaussian noise."""
+
+    def sample(self, rng: np.random.Generator, f: np.ndarray) -> np.ndarray:
+        return f
+
+    def log_likelihood(self, y: np.ndarray, f: np.ndarray) -> np.ndarray:
+        raise ValueError('with noise=0 a response has no density, which method="prior" needs; add some noise')
+
+    def marginal_variance(self, variance: np.ndarray) -> np.ndarray:
+        return variance
+
+
 class LaplaceNoise(_AdditiveNoise):
     def sample(self, rng: np.random.Generator, f: np.ndarray) -> np.ndarray:
         return f + self.scale * rng.laplace(size=f.shape)
@@ -161,3 +195,12 @@ class StudentNoise(_AdditiveNoise):
     def log_peak(self) -> float:
         log_ratio = math.lgamma((self.df + 1) / 2) - math.lgamma(self.df / 2)
         return log_ratio - math.log(math.sqrt(math.pi * self.df) * self.scale)
+
+
+def additive_noise(family: str, scale: Any, df: float | None = None) -> Likelihood:
+    """Return the likelihood of settings that have been checked."""
+    if df:
+        return StudentNoise(scale, df)
+    if family == "laplace":
+        return LaplaceNoise(scale)
+    return GaussianNoise(scale) if scale else NoNoise(0.0)

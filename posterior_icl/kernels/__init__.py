@@ -17,6 +17,12 @@ class Backend(Protocol):
     xp: Any  # the namespace of its arrays
     budget: int  # how many values the arrays of one batch should hold
 
+    # The kernels that serve one family are a module of the same name in each backend.
+    labels: Any
+    networks: Any
+    processes: Any
+    trees: Any
+
     def put(self, array: np.ndarray) -> Array: ...
     def constant(self, array: np.ndarray) -> Array: ...  # `put`, for an array that never changes
     def get(self, array: Array) -> np.ndarray: ...

@@ -109,8 +109,8 @@ class Distribution:
         for some, means, variances in self._marginals():
             terms = np.empty_like(means)
             for part, _, span in self._spans:
-                terms[:, span] = _log_marginal(
-                    part.likelihood, y[some, None], means[:, span], variances[:, span]
+                terms[:, span] = part.likelihood.log_marginal(
+                    y[some, None], means[:, span], variances[:, span]
                 )
             terms += np.log(self._weights)
             estimate = log_sum_exp(terms)
@@ -147,13 +147,3 @@ class Distribution:
             root = mixture.root(group, self._x)  # type: ignore[misc]
             f[own] += self._rng.standard_normal((len(own), root.shape[1])) @ root.T
         return f
-
-
-def _log_marginal(
-    likelihood: Likelihood, y: np.ndarray, mean: np.ndarray, variance: np.ndarray
-) -> np.ndarray:
-    """Return the log density of y when f is Gaussian, or NaN where it has no closed form."""
-    total = likelihood.marginal_variance(variance)
-    if total is None:
-        return np.where(variance > 0, np.nan, likelihood.log_prob(y, mean))
-    return -0.5 * ((y - mean) ** 2 / total + np.log(math.tau * total))

@@ -12,7 +12,7 @@ from ..batching import CPU_BUDGET, slices
 from ..checks import one_of, positive, whole
 from ..errors import LimitError
 from ..kernels import HOST, Backend, select_backend
-from ..likelihoods import check_comparable
+from ..likelihoods import check_comparable, read_responses
 from ..priors import Functions, Prior
 from ..priors.tasks import check_size
 from ..prompts import Prompts, as_finite, check_domains, first_position, read_prompts
@@ -150,9 +150,11 @@ class PosteriorMean(OnePromptRegressor):
     def log_density(self, x: Any, y: Any, x_query: Any, y_query: Any) -> Any:
         """Return the log density [B, q] of each `y_query` at its `x_query`, given `x` and `y` alone."""
         prompts = self._read(x, y, x_query)
-        responses = as_finite("y_query", y_query)
-        self._check_responses("y_query", responses)
-        responses = prompts.responses(responses)
+        responses = prompts.responses(self._checked_responses("y_query", as_finite("y_query", y_query)))
+        if not all(each.likelihood.noise_scale for each in self.prior.components):
+            raise ValueError(
+                "with noise=0 a response has no density, which log_density needs; add some noise"
+            )
         result = np.empty(responses.shape)
 
         def read(row: int, distribution: Distribution) -> np.ndarray:
@@ -248,10 +250,10 @@ class PosteriorMean(OnePromptRegressor):
         as_given = slice(None) if prompts.batched else 0
         check_domains("x", prompts.x[as_given], self.prior.domains)
         check_domains("x_query", prompts.x_query[as_given], self.prior.domains)
-        self._check_responses("y", prompts.y[as_given])
-        return prompts
+        return replace(prompts, y=self._checked_responses("y", prompts.y[as_given]).reshape(prompts.y.shape))
 
-    def _check_responses(self, name: str, y: np.ndarray) -> None:
+    def _checked_responses(self, name: str, y: np.ndarray) -> np.ndarray:
+        y = read_responses([each.likelihood for each in self.prior.components], name, y)
         limit = self._prepare().largest_response
         if max(map(abs, extremes(y))) > limit:
             position = first_position(np.abs(y) > limit)
@@ -259,3 +261,4 @@ class PosteriorMean(OnePromptRegressor):
                 f"{name}{list(position)} is {y[position]:g}, outside [-{limit:.4g}, {limit:.4g}], which is "
                 f"{_ABSURD} times the prior's bound on g plus its noise; rescale y or raise scale"
             )
+        return y

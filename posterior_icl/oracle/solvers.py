@@ -160,7 +160,7 @@ def _members(prior: Prior, tolerance: float) -> Iterator[_Member]:
     groups: dict[Hashable, dict[int, Solver]] = defaultdict(dict)
     for position, (component, weight) in enumerate(zip(prior.components, prior.weights, strict=True)):
         if weight > 0:
-            solver = component.solver(tolerance)
+            solver = (component.hyperprior_solver if component.hyperpriors else component.solver)(tolerance)
             check_inherited(component, "solver")
             if not isinstance(solver, Solver):
                 raise ValueError(f"{type(component).__name__}.solver must return a Solver, not {solver!r}")

@@ -2,6 +2,7 @@
 
 from .barron import Barron
 from .base import Prior
+from .decision_tree import DecisionTree
 from .description import same_distribution as same_distribution
 from .draws import Functions
 from .gaussian_process import GaussianProcess
@@ -10,6 +11,7 @@ from .linear import Linear, SparseLinear
 from .mixture import Mixture
 from .multi_index import MultiIndex
 from .records import from_description as from_description
+from .relu_network import ReluNetwork
 from .task_pool import TaskPool
 from .tasks import Tasks
 from .wavelet import Besov
@@ -18,6 +20,7 @@ from .wavelet import WaveletPrior as WaveletPrior
 __all__ = [
     "Barron",
     "Besov",
+    "DecisionTree",
     "Functions",
     "GaussianProcess",
     "LatentPrior",
@@ -25,6 +28,7 @@ __all__ = [
     "Mixture",
     "MultiIndex",
     "Prior",
+    "ReluNetwork",
     "SparseLinear",
     "TaskPool",
     "Tasks",

@@ -50,6 +50,7 @@ class Barron(CoefficientPrior):
     frequency_seed: int = 0
     inputs: Any = None
 
+    may_be_noiseless = False
     domain = default_inputs = "ball"
 
     def checked_settings(self) -> dict[str, Any]:

@@ -8,9 +8,10 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from ..checks import positive, whole
+from ..checks import whole
+from ..hyperpriors import checked_noise
 from ..inference import Solver
-from ..likelihoods import GaussianNoise, Likelihood
+from ..likelihoods import Likelihood, additive_noise
 from ..prompts import check_domains
 from ..streams import Seed, generator, keys
 from .description import Described
@@ -62,6 +63,9 @@ class Prior(Described):
     has_exact_functions: ClassVar[bool] = True
     """False if `draw` only approximates the tasks of `values`, which rules out `method="prior"`."""
 
+    may_be_noiseless: ClassVar[bool] = False
+    """Whether the solver can take `noise=0`."""
+
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
         for name in inspect.get_annotations(cls).keys() - _SETTABLE:
@@ -94,10 +98,19 @@ class Prior(Described):
             'write the prior as a LatentPrior, or use method="prior"'
         )
 
+    def hyperprior_solver(self, tolerance: float) -> Solver:
+        """Return the `Solver` to use if any setting is a distribution."""
+        raise NotImplementedError
+
+    @property
+    def hyperpriors(self) -> dict[str, Any]:
+        """The settings that each task draws for itself."""
+        return {}
+
     @property
     def likelihood(self) -> Likelihood:
         """The distribution of y given f. By default it is Gaussian, with standard deviation `noise`."""
-        return _gaussian_noise(getattr(self, "noise", None))
+        return _gaussian_noise(getattr(self, "noise", None), self.may_be_noiseless)
 
     # What a subclass may redefine.
 
@@ -213,7 +226,7 @@ class Prior(Described):
 
 
 @lru_cache(maxsize=256, typed=True)
-def _gaussian_noise(noise: Any) -> GaussianNoise:
+def _gaussian_noise(noise: Any, may_be_zero: bool) -> Likelihood:
     if noise is None:
         raise ValueError("a prior needs either a `noise`, which is Gaussian, or a `likelihood`")
-    return GaussianNoise(positive("noise", noise))
+    return additive_noise("gaussian", checked_noise(noise, may_be_zero))

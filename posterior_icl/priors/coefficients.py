@@ -9,6 +9,7 @@ import numpy as np
 from ..batching import map_points, slices
 from ..checks import positive, whole
 from ..errors import LimitError
+from ..hyperpriors import checked_noise
 from ..inference import Batch, Solver
 from ..inference.gaussian import check_precision
 from ..kernels import Array
@@ -25,6 +26,8 @@ class CoefficientPrior(Prior, ABC):
     noise: float
     scale: float
 
+    may_be_noiseless = True
+
     def features(self, x: np.ndarray) -> np.ndarray:
         """Return the features [..., K] of points [..., dim]."""
         return x
@@ -39,8 +42,8 @@ class CoefficientPrior(Prior, ABC):
     def _checked_sizes(self, dim: object) -> dict[str, Any]:
         if whole("dim", dim, 1) > MAX_DIM:
             raise LimitError(f"{type(self).__name__} takes dim from 1 to {MAX_DIM}, not {dim}")
-        scales = {name: positive(name, getattr(self, name)) for name in ("noise", "scale")}
-        return {"dim": whole("dim", dim), **scales}
+        noise = checked_noise(self.noise, self.may_be_noiseless)
+        return {"dim": whole("dim", dim), "noise": noise, "scale": positive("scale", self.scale)}
 
 
 class WeightSolver(Solver):

@@ -7,12 +7,16 @@ from typing import Any
 
 import numpy as np
 
+from ..hyperpriors import Hyperprior
 from .inputs import Recorded, fingerprint, probe_generator
 
 PROBE_DRAWS = 2**14
 DEFINITION = "definition"  # the entry that stands for the code of a user's own class
+# Marks a field that descriptions leave out at its default, so that having it changes no seed's prompts.
+OPTIONAL = {"is_optional": True}
 
 _FINGERPRINT_TASKS = 64
+_SPARSE_QUANTILES = 64
 
 
 class Described:
@@ -41,7 +45,9 @@ class Described:
 
     def _settings(self: Any) -> dict[str, Any]:
         if dataclasses.is_dataclass(self):
-            return {it.name: getattr(self, it.name) for it in dataclasses.fields(self) if it.compare}
+            return {
+                it.name: getattr(self, it.name) for it in dataclasses.fields(self) if _is_described(self, it)
+            }
         return {name: it for name, it in self._uncached().items() if not name.startswith("_")}
 
     def _uncached(self) -> dict[str, Any]:
@@ -108,10 +114,17 @@ class Described:
         return hash(self.dim)  # a prior read from a file has another class, and a description is slow
 
 
+def _is_described(prior: Any, field: dataclasses.Field[Any]) -> bool:
+    is_unused = field.metadata == OPTIONAL and getattr(prior, field.name) is field.default
+    return field.compare and not is_unused
+
+
 def _plain(value: Any) -> Any:
     """Return a JSON value. Anything larger is only named here, and is pinned down by the tasks it gives."""
     if isinstance(value, Recorded):
         return value.fingerprint
+    if isinstance(value, Hyperprior):
+        return fingerprint(value.log_values[::_SPARSE_QUANTILES])
     if isinstance(value, np.generic):
         return _plain(value.item())
     if isinstance(value, float):

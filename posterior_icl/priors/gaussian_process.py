@@ -1,7 +1,7 @@
 """Stationary Gaussian processes with fixed hyperparameters."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -13,8 +13,10 @@ from ..inference import Batch, Conditioned, GaussianMixture, Solver, normals
 from ..inference.gaussian import check_precision, covariance_root
 from ..kernels import Array, Backend
 from ..kernels.numba_backend import correlations, derive
-from .base import Prior
+from ..likelihoods import Likelihood
 from .draws import Draws
+from .label_solvers import ProcessLabelSolver
+from .responses import USUAL_NOISE, TakesLikelihood
 
 MAX_DIM = 1024
 MAX_POINTS = 2**14
@@ -26,7 +28,7 @@ _WAVES = 1024  # in a drawn function, whose values are then Gaussian to about a 
 
 
 @dataclass(frozen=True)
-class GaussianProcess(Prior):
+class GaussianProcess(TakesLikelihood):
     """A centred Gaussian process, with the kernel that scikit-learn calls `RBF` or `Matern`.
 
     Args:
@@ -37,6 +39,7 @@ class GaussianProcess(Prior):
         scale: The standard deviation of g(x).
         nu: The smoothness of "matern": 0.5, 1.5 or, by default, 2.5.
         inputs: The distribution of x, as for `Prior`. It is uniform on the unit cube by default.
+        likelihood: "logistic", "probit" or "poisson", in place of the noise. g is then E[y | x].
 
     Example:
         >>> from posterior_icl import GaussianProcess, PosteriorMean
@@ -48,16 +51,17 @@ class GaussianProcess(Prior):
     kernel: str = "rbf"
     lengthscale: Any = 0.2
     dim: int = 1
-    noise: float = 0.1
+    noise: Any = USUAL_NOISE
     scale: float = 1.0
     nu: float | None = None
     inputs: Any = None
+    likelihood: Likelihood = field(default=None, compare=False)  # type: ignore[assignment]
 
     default_inputs = "cube"
     has_exact_functions = False
 
     def checked_settings(self) -> dict[str, Any]:
-        checked: dict[str, Any] = {name: positive(name, getattr(self, name)) for name in ("noise", "scale")}
+        checked = self.checked_responses() | {"scale": positive("scale", self.scale)}
         if (dim := whole("dim", self.dim, 1)) > MAX_DIM:
             raise LimitError(f"GaussianProcess takes dim from 1 to {MAX_DIM}, not {dim}")
         lengths = tuple(positive("lengthscale", each) for each in np.ravel(self.lengthscale))
@@ -79,6 +83,10 @@ class GaussianProcess(Prior):
     @property
     def function_size(self) -> int:
         return _WAVES * (self.dim + 2)
+
+    def scaled(self, x: np.ndarray) -> np.ndarray:
+        """Return points [..., dim] as `Backend.correlations` takes them."""
+        return x / self.lengthscale
 
     def check_length(self, n: int) -> None:
         _check_points(n)
@@ -103,8 +111,8 @@ class GaussianProcess(Prior):
         amplitudes = normals(keys, 2 * _WAVES).view(complex) * (self.scale / math.sqrt(_WAVES))
         return _WaveDraws(self, frequencies, amplitudes)
 
-    def solver(self, tolerance: float) -> "GaussianProcessSolver":
-        return GaussianProcessSolver(self, tolerance)
+    def solver(self, tolerance: float) -> Solver:
+        return (GaussianProcessSolver if self.has_noise else ProcessLabelSolver)(self, tolerance)
 
 
 def _check_points(points: int) -> None:

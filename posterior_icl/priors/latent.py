@@ -11,24 +11,24 @@ import numpy as np
 from ..batching import slices
 from ..checks import one_of, positive, whole
 from ..errors import LimitError
+from ..hyperpriors import checked_noise
 from ..inference import TemperingSolver, normals
-from ..likelihoods import GaussianNoise, LaplaceNoise, Likelihood, StudentNoise
+from ..likelihoods import Likelihood, additive_noise
 from ..prompts import as_finite
-from .base import Prior
 from .description import PROBE_DRAWS
 from .draws import Draws
 from .inputs import Recorded, fingerprint, probe_generator
+from .responses import USUAL_NOISE, TakesLikelihood
 
 MAX_LATENTS = 512
 
-_USUAL_NOISE = 0.1
 _TRIAL_SIZES = 67, 13  # latents and points; odd and unequal, so that a wrong axis shows
 _PROBE_BLOCK = 128  # latents and points in one call of a probe
 _one_call_at_a_time = threading.RLock()
 
 
 @dataclass(frozen=True)
-class LatentPrior(Prior):
+class LatentPrior(TakesLikelihood):
     """Your own prior, as any function of standard normal latents z. Its posterior is sampled.
 
     Args:
@@ -54,13 +54,11 @@ class LatentPrior(Prior):
     function: Callable[[np.ndarray, np.ndarray], Any]
     latents: int
     dim: int = 1
-    noise: float = _USUAL_NOISE
+    noise: float = USUAL_NOISE
     noise_family: str = "gaussian"
     noise_df: float | None = None
     inputs: Any = None
     likelihood: Likelihood = field(default=None, compare=False)  # type: ignore[assignment]
-    # The likelihood that the noise settings gave, which `dataclasses.replace` must not carry past a change.
-    _noise: Likelihood | None = field(default=None, compare=False, repr=False, kw_only=True)
 
     _refills_its_output = False
 
@@ -75,20 +73,19 @@ class LatentPrior(Prior):
         checked: dict[str, Any] = {name: whole(name, getattr(self, name), 1) for name in ("latents", "dim")}
         if checked["latents"] > MAX_LATENTS:
             raise LimitError(f"latents must be from 1 to {MAX_LATENTS}, not {self.latents}")
-        if self.likelihood is None or self.likelihood is self._noise:
+        if self.has_noise:
             return checked | self._checked_noise()
-        if (self.noise, self.noise_family, self.noise_df) != (_USUAL_NOISE, "gaussian", None):
+        if (self.noise, self.noise_family, self.noise_df) != (USUAL_NOISE, "gaussian", None):
             raise ValueError("give either a likelihood or the settings of the noise, not both")
-        return checked
+        return checked | (self.checked_responses() if isinstance(self.likelihood, str) else {})
 
     def _checked_noise(self) -> dict[str, Any]:
-        scale = positive("noise", self.noise)
+        scale = checked_noise(self.noise)
         family = one_of("noise_family", self.noise_family, ("gaussian", "laplace", "student-t"))
         if family != "student-t" and self.noise_df is not None:
             raise ValueError('noise_df goes with noise_family="student-t"')
         df = positive("noise_df", self.noise_df) if family == "student-t" else None
-        additive = {"gaussian": GaussianNoise, "laplace": LaplaceNoise}
-        noise = StudentNoise(scale, df) if df else additive[family](scale)  # type: ignore[abstract]
+        noise = additive_noise(family, scale, df)
         return {"noise": scale, "noise_df": df, "likelihood": noise, "_noise": noise}
 
     def _recorded_fingerprints(self) -> dict[str, str]:
@@ -158,7 +155,7 @@ class LatentPrior(Prior):
 
     @property
     def code_settings(self) -> tuple[str, ...]:
-        own = ("function",) if self.likelihood is self._noise else ("function", "likelihood")
+        own = ("function",) if self.has_noise or self.likelihood_name else ("function", "likelihood")
         return (*super().code_settings, *own)
 
     def probed_values(self, name: str) -> np.ndarray:

@@ -5,9 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from ..labels import NAMED_LIKELIHOODS
 from ..likelihoods import Likelihood
 from .barron import Barron
 from .base import Prior
+from .decision_tree import DecisionTree
 from .description import DEFINITION
 from .gaussian_process import GaussianProcess
 from .inputs import NAMED_INPUTS, Recorded
@@ -15,12 +17,24 @@ from .latent import LatentPrior
 from .linear import Linear, SparseLinear
 from .mixture import Mixture
 from .multi_index import MultiIndex
+from .relu_network import ReluNetwork
 from .task_pool import TaskPool
 from .wavelet import Besov
 
 _BUILT_IN: dict[str, Any] = {
     each.__name__: each
-    for each in (Barron, Besov, GaussianProcess, LatentPrior, Linear, MultiIndex, SparseLinear, TaskPool)
+    for each in (
+        Barron,
+        Besov,
+        DecisionTree,
+        GaussianProcess,
+        LatentPrior,
+        Linear,
+        MultiIndex,
+        ReluNetwork,
+        SparseLinear,
+        TaskPool,
+    )
 }
 
 
@@ -81,7 +95,7 @@ def from_description(description: dict[str, Any], probes: list[dict[str, Any]] |
     if family not in _BUILT_IN:
         raise ValueError(f"unknown family of priors {family!r}")
     for name in ("inputs", "function", "likelihood", "tasks"):
-        if isinstance(fields.get(name), str) and fields[name] not in NAMED_INPUTS:
+        if isinstance(fields.get(name), str) and fields[name] not in NAMED_INPUTS | NAMED_LIKELIHOODS:
             kind = _RecordedLikelihood if name == "likelihood" else Recorded
             fields[name] = kind(fields[name], own_probes.get(name))
     return _BUILT_IN[family](**fields)

@@ -5,6 +5,7 @@ import numpy as np
 from ...batching import CPU_BUDGET
 from ...threads import map_threads as map_jobs
 from ...threads import thread_count as job_count
+from . import labels, networks, processes, trees
 from .design import gram, most_crowded, scatter_sum, series_values, translate_values
 from .evidence import direction_evidence
 from .gaussians import cholesky, draw_block, invert_upper, match_sites, solve, whiten
@@ -30,13 +31,16 @@ __all__ = [
     "gram",
     "invert_upper",
     "job_count",
+    "labels",
     "locate",
     "map_jobs",
     "match_sites",
     "mixture_quantiles",
     "most_crowded",
+    "networks",
     "normals",
     "pool_moments",
+    "processes",
     "prompt_keys",
     "put",
     "scatter_sum",
@@ -44,6 +48,7 @@ __all__ = [
     "solve",
     "take",
     "translate_values",
+    "trees",
     "uniforms",
     "weigh",
     "weigh_projected",

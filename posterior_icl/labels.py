@@ -1,0 +1,5 @@
+"""The likelihoods of binary labels and of counts."""
+
+from .likelihoods import Likelihood
+
+NAMED_LIKELIHOODS: dict[str, Likelihood] = {}

@@ -1,0 +1,7 @@
+"""The family DecisionTree."""
+
+from .base import Prior
+
+
+class DecisionTree(Prior):
+    """To be built."""

@@ -1,0 +1,7 @@
+"""The family ReluNetwork."""
+
+from .base import Prior
+
+
+class ReluNetwork(Prior):
+    """To be built."""
