@@ -9,9 +9,12 @@ from typing import Any
 
 import numpy as np
 
+from .hyperpriors import Hyperprior
+
 __all__ = ["Likelihood"]
 
 _TRIAL_DRAWS = 1024
+_RARELY_HIGHER = 6.0  # the latent of a random noise that one task in a billion exceeds
 _CHANCE_REPEATS = 4  # more than continuous responses have, even in float32
 
 
@@ -98,6 +101,11 @@ def check_comparable(likelihoods: Sequence[Likelihood]) -> None:
             f"a Mixture of {names} would weigh probabilities against densities; its components must all have "
             "discrete responses, or all continuous ones"
         )
+
+
+def restricted(likelihoods: list[Likelihood]) -> list[Likelihood]:
+    """Return these likelihoods if each of them checks its `responses`, and otherwise none."""
+    return [] if any(type(each).responses is Likelihood.responses for each in likelihoods) else likelihoods
 
 
 def read_responses(likelihoods: Sequence[Likelihood], name: str, y: np.ndarray) -> np.ndarray:
@@ -197,8 +205,64 @@ class StudentNoise(_AdditiveNoise):
         return log_ratio - math.log(math.sqrt(math.pi * self.df) * self.scale)
 
 
+@dataclass(frozen=True)
+class RandomNoise(Likelihood):
+    """Additive noise whose `scale` has a hyperprior. Responses follow only once each task's is `given`."""
+
+    unit: Likelihood  # the same noise at a scale of 1
+    scale: Hyperprior
+
+    def given(self, scales: np.ndarray) -> "_ScaledNoise":
+        """Return the likelihood for values f [M, ...] whose rows have these scales, [M] or [1]."""
+        return _ScaledNoise(self.unit, scales)
+
+    def sample(self, *_: Any) -> np.ndarray:  # type: ignore[override]
+        raise ValueError("a random noise belongs to a task: use the prior's task_likelihood(keys)")
+
+    log_prob = sample  # type: ignore[assignment]
+
+    def mean(self, f: np.ndarray) -> np.ndarray:
+        return f
+
+    @property
+    def noise_scale(self) -> float:
+        return float(self.scale(_RARELY_HIGHER))
+
+    @property
+    def is_discrete(self) -> bool:
+        return False
+
+
+@dataclass(frozen=True)
+class _ScaledNoise(Likelihood):
+    unit: Likelihood
+    scales: np.ndarray
+
+    def _by_row(self, f: np.ndarray) -> np.ndarray:
+        return self.scales.reshape(-1, *[1] * (f.ndim - 1))
+
+    def sample(self, rng: np.random.Generator, f: np.ndarray) -> np.ndarray:
+        return f + self._by_row(f) * self.unit.sample(rng, np.zeros(f.shape))
+
+    def log_prob(self, y: np.ndarray, f: np.ndarray) -> np.ndarray:
+        scales = self._by_row(f)
+        return self.unit.log_prob(np.zeros(1), (f - y) / scales) - np.log(scales)
+
+    def mean(self, f: np.ndarray) -> np.ndarray:
+        return f
+
+    def marginal_variance(self, variance: np.ndarray) -> np.ndarray | None:
+        return variance + self._by_row(variance) ** 2 if isinstance(self.unit, GaussianNoise) else None
+
+    @property
+    def log_peak(self) -> float:
+        return self.unit.log_peak - math.log(self.scales.min())
+
+
 def additive_noise(family: str, scale: Any, df: float | None = None) -> Likelihood:
     """Return the likelihood of settings that have been checked."""
+    if isinstance(scale, Hyperprior):
+        return RandomNoise(additive_noise(family, 1.0, df), scale)
     if df:
         return StudentNoise(scale, df)
     if family == "laplace":

@@ -97,5 +97,5 @@ def _changes(component: Prior, prior: Prior, shown: ShownSettings) -> list[str]:
 
 def _setting(key: str, value: object) -> str:
     if isinstance(value, list):
-        return f"{key}=({', '.join(f'{it:g}' for it in value)})"
+        return f"{key}=({', '.join(it if isinstance(it, str) else f'{it:g}' for it in value)})"
     return f"{key}={value:g}" if isinstance(value, float) else f"{key}={value}"

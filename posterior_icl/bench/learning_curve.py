@@ -5,6 +5,7 @@ from functools import lru_cache
 import numpy as np
 from scipy import special
 
+from ..hyperpriors import at_latent
 from ..priors import MultiIndex, WaveletPrior
 
 
@@ -15,7 +16,7 @@ def resolved_parameters(component: WaveletPrior, n: int) -> float:
     It is the sequence model's count, with allowances for what that model lacks.
     """
     series = component.series
-    noise = component.noise
+    noise = at_latent(component.noise, 0.0)
     index_dim = component.index_dim
     volumes, densities = _index_density(component)
     counts, variances = series.spectrum()

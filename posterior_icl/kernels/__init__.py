@@ -20,7 +20,6 @@ class Backend(Protocol):
     # The kernels that serve one family are a module of the same name in each backend.
     labels: Any
     networks: Any
-    processes: Any
     trees: Any
 
     def put(self, array: np.ndarray) -> Array: ...

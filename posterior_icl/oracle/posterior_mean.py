@@ -12,7 +12,7 @@ from ..batching import CPU_BUDGET, slices
 from ..checks import one_of, positive, whole
 from ..errors import LimitError
 from ..kernels import HOST, Backend, select_backend
-from ..likelihoods import check_comparable, read_responses
+from ..likelihoods import Likelihood, check_comparable, read_responses, restricted
 from ..priors import Functions, Prior
 from ..priors.tasks import check_size
 from ..prompts import Prompts, as_finite, check_domains, first_position, read_prompts
@@ -41,6 +41,7 @@ class _Prepared:
     method: AutoMethod | PriorMethod
     is_on_host: bool
     largest_response: float
+    restricted: list[Likelihood]  # all the components' likelihoods, unless one takes any response
 
 
 class PosteriorMean(OnePromptRegressor):
@@ -214,7 +215,9 @@ class PosteriorMean(OnePromptRegressor):
             noise = max(each.noise_scale for each in likelihoods)
             largest = min(_ABSURD * (self.prior.bound + noise), _LARGEST_RESPONSE)
             is_on_host = select_backend(self.backend, self.device) is HOST
-            self._prepared = prepared = _Prepared(settings, method, is_on_host, largest)
+            self._prepared = prepared = _Prepared(
+                settings, method, is_on_host, largest, restricted(likelihoods)
+            )
         return prepared
 
     def _build_method(self) -> AutoMethod | PriorMethod:
@@ -253,7 +256,8 @@ class PosteriorMean(OnePromptRegressor):
         return replace(prompts, y=self._checked_responses("y", prompts.y[as_given]).reshape(prompts.y.shape))
 
     def _checked_responses(self, name: str, y: np.ndarray) -> np.ndarray:
-        y = read_responses([each.likelihood for each in self.prior.components], name, y)
+        if likelihoods := self._prepare().restricted:
+            y = read_responses(likelihoods, name, y)
         limit = self._prepare().largest_response
         if max(map(abs, extremes(y))) > limit:
             position = first_position(np.abs(y) > limit)

@@ -5,6 +5,7 @@ from .base import Prior
 from .decision_tree import DecisionTree
 from .description import same_distribution as same_distribution
 from .draws import Functions
+from .features import FeaturePrior
 from .gaussian_process import GaussianProcess
 from .latent import LatentPrior
 from .linear import Linear, SparseLinear
@@ -21,6 +22,7 @@ __all__ = [
     "Barron",
     "Besov",
     "DecisionTree",
+    "FeaturePrior",
     "Functions",
     "GaussianProcess",
     "LatentPrior",

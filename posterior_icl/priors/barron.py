@@ -10,6 +10,7 @@ import numpy as np
 from ..batching import sum_examples
 from ..checks import positive, whole
 from ..errors import LimitError
+from ..hyperpriors import checked_noise
 from ..inference import Batch, uniforms
 from ..inference.gaussian import check_precision
 from ..inference.uniform_regression import Regression
@@ -57,7 +58,8 @@ class Barron(CoefficientPrior):
         sizes = {name: whole(name, getattr(self, name), 1) for name in ("dim", "waves")}
         if sizes["dim"] > MAX_DIM or sizes["waves"] > MAX_WAVES:
             raise LimitError(f"Barron takes dim up to {MAX_DIM} and waves up to {MAX_WAVES}, not {sizes}")
-        scales = {name: positive(name, getattr(self, name)) for name in ("bandwidth", "noise", "scale")}
+        scales = {name: positive(name, getattr(self, name)) for name in ("bandwidth", "scale")}
+        scales["noise"] = checked_noise(self.noise)
         return {**sizes, **scales, "frequency_seed": whole("frequency_seed", self.frequency_seed)}
 
     @cached_property

@@ -3,14 +3,16 @@
 import inspect
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cached_property, lru_cache
 from typing import Any, ClassVar, Self
 
 import numpy as np
 
 from ..checks import whole
-from ..hyperpriors import checked_noise
-from ..inference import Solver
+from ..hyperpriors import Hyperpriors, checked_noise, is_distribution
+from ..inference import Solver, derive, normals
+from ..inference.settings_solver import SettingsSolver
 from ..likelihoods import Likelihood, additive_noise
 from ..prompts import check_domains
 from ..streams import Seed, generator, keys
@@ -23,6 +25,7 @@ TASK_SHARE = 2e-3  # of the posterior variance, that truncating a series may rem
 USUAL_LENGTH = 128  # of the prompts that drawn functions serve, unless the caller says
 
 _FINGERPRINT_POINTS = 64
+_SETTINGS_STREAM = -(2**40)  # far from the positions at which a `draw` derives its own keys
 _SETTABLE = {"bound", "default_inputs", "dim", "domain", "has_exact_functions", "inputs", "likelihood"}
 
 
@@ -71,9 +74,14 @@ class Prior(Described):
         for name in inspect.get_annotations(cls).keys() - _SETTABLE:
             if hasattr(Prior, name):
                 raise TypeError(f"{cls.__name__} cannot have a setting {name!r}, which Prior uses; rename it")
+        # A parent's shortcut for hyperpriors knows nothing of a new solver.
+        if "solver" in vars(cls) and "hyperprior_solver" not in vars(cls):
+            cls.hyperprior_solver = Prior.hyperprior_solver  # type: ignore[method-assign]
 
     def __post_init__(self) -> None:
         vars(self).update(self.checked_settings())
+        if is_distribution(noise := vars(self).get("noise")):
+            vars(self)["noise"] = checked_noise(noise)
         if not isinstance(self.likelihood, Likelihood):
             raise ValueError(f"likelihood must be an instance of a Likelihood, not {self.likelihood!r}")
         if isinstance(self.inputs, str) and self.inputs == self.default_inputs:
@@ -98,15 +106,6 @@ class Prior(Described):
             'write the prior as a LatentPrior, or use method="prior"'
         )
 
-    def hyperprior_solver(self, tolerance: float) -> Solver:
-        """Return the `Solver` to use if any setting is a distribution."""
-        raise NotImplementedError
-
-    @property
-    def hyperpriors(self) -> dict[str, Any]:
-        """The settings that each task draws for itself."""
-        return {}
-
     @property
     def likelihood(self) -> Likelihood:
         """The distribution of y given f. By default it is Gaussian, with standard deviation `noise`."""
@@ -117,6 +116,15 @@ class Prior(Described):
     def checked_settings(self) -> dict[str, Any]:
         """Return any fields that should be replaced by their plain values, or raise for a faulty one."""
         return {}
+
+    def hyperprior_solver(self, tolerance: float) -> Solver:
+        """Return the `Solver` for when a setting is a distribution. By default it integrates over `solver`."""
+        return SettingsSolver(self, tolerance)
+
+    def given(self, z: np.ndarray) -> Self:
+        """Return the prior whose random settings are fixed, at these latents [k] of its `hyperpriors`."""
+        values = {name: it[0].tolist() for name, it in self.hyperpriors.drawn(z[None]).items()}
+        return replace(self, **values)  # type: ignore[type-var]
 
     @property
     def bound(self) -> float:
@@ -162,6 +170,29 @@ class Prior(Described):
     def weights(self) -> tuple[float, ...]:
         """The probability of each of the `components`."""
         return (1.0,)
+
+    @cached_property
+    def hyperpriors(self) -> Hyperpriors:
+        """The settings that each task draws for itself."""
+        return Hyperpriors(self._settings())
+
+    def task_latents(self, keys: np.ndarray) -> np.ndarray:
+        """Return the latents [M, k] of the `hyperpriors`, for the task of each key."""
+        return normals(derive(keys, _SETTINGS_STREAM), len(self.hyperpriors))
+
+    def task_values(self, name: str, keys: np.ndarray) -> np.ndarray:
+        """Return a setting, fixed or random, for the task of each key: [M]."""
+        return self.hyperpriors.values(name, self.task_latents(keys))
+
+    def task_likelihood(self, keys: np.ndarray) -> Likelihood:
+        """Return the likelihood for values f [M, ...] that have a row for the task of each key."""
+        if "noise" not in self.hyperpriors.names:
+            return self.likelihood
+        return self.likelihood.given(self.task_values("noise", keys))  # type: ignore[attr-defined]
+
+    def whole_solver(self, tolerance: float) -> Solver:
+        """Return the solver that the oracle uses, which also integrates over any `hyperpriors`."""
+        return self.hyperprior_solver(tolerance) if self.hyperpriors else self.solver(tolerance)
 
     @cached_property
     def domains(self) -> tuple[str, ...]:

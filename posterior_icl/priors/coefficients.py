@@ -23,8 +23,8 @@ QR_EXAMPLES = 1024  # factorised at once, so that they stay in the cache
 class CoefficientPrior(Prior, ABC):
     """f(x) is `features(x)` times random `coefficients`."""
 
-    noise: float
-    scale: float
+    noise: Any
+    scale: Any
 
     may_be_noiseless = True
 
@@ -39,11 +39,11 @@ class CoefficientPrior(Prior, ABC):
     def draw(self, keys: np.ndarray) -> FeatureDraws:
         return FeatureDraws(self, self.coefficients(keys))
 
-    def _checked_sizes(self, dim: object) -> dict[str, Any]:
+    def _checked_sizes(self, dim: object, check_scale: Any = positive) -> dict[str, Any]:
         if whole("dim", dim, 1) > MAX_DIM:
             raise LimitError(f"{type(self).__name__} takes dim from 1 to {MAX_DIM}, not {dim}")
         noise = checked_noise(self.noise, self.may_be_noiseless)
-        return {"dim": whole("dim", dim), "noise": noise, "scale": positive("scale", self.scale)}
+        return {"dim": whole("dim", dim), "noise": noise, "scale": check_scale("scale", self.scale)}
 
 
 class WeightSolver(Solver):

@@ -16,7 +16,6 @@ DEFINITION = "definition"  # the entry that stands for the code of a user's own 
 OPTIONAL = {"is_optional": True}
 
 _FINGERPRINT_TASKS = 64
-_SPARSE_QUANTILES = 64
 
 
 class Described:
@@ -124,14 +123,14 @@ def _plain(value: Any) -> Any:
     if isinstance(value, Recorded):
         return value.fingerprint
     if isinstance(value, Hyperprior):
-        return fingerprint(value.log_values[::_SPARSE_QUANTILES])
+        return value.name or fingerprint(value.log_values)
     if isinstance(value, np.generic):
         return _plain(value.item())
     if isinstance(value, float):
         return value if math.isfinite(value) else str(value)
     if isinstance(value, str | int | None):
         return value
-    if isinstance(value, tuple | list) and all(isinstance(each, int | float) for each in value):
+    if isinstance(value, tuple | list) and all(isinstance(each, int | float | Hyperprior) for each in value):
         return [_plain(each) for each in value]
     if _is_numeric_array(value):
         return fingerprint(value)

@@ -9,7 +9,7 @@ import numpy as np
 from ..batching import CALL_BUDGET, slices
 from ..kernels import Array, Backend
 from ..kernels.sums import weighted_sums
-from ..likelihoods import GaussianNoise
+from ..likelihoods import GaussianNoise, Likelihood
 from ..prompts import as_finite, like
 
 
@@ -27,6 +27,10 @@ class Draws(ABC):
     def __call__(self, x: np.ndarray) -> np.ndarray:
         """Return each function at its own points: f [M, P] for x [M, P, d]."""
 
+    @property
+    def likelihood(self) -> Likelihood:
+        return self.prior.likelihood
+
     def __len__(self) -> int:
         return len(next(iter(self._arrays().values())))
 
@@ -34,7 +38,7 @@ class Draws(ABC):
         return replace(self, **{name: values[rows] for name, values in self._arrays().items()})
 
     def _arrays(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if isinstance(value, np.ndarray)}
+        return {name: value for name, value in vars(self).items() if isinstance(value, np.ndarray | Draws)}
 
     def locate(self, backend: Backend, x: np.ndarray, y: np.ndarray, x_query: np.ndarray) -> Any:
         """Return B prompts in the form that `weigh` takes, for all draws from this component."""
@@ -47,7 +51,7 @@ class Draws(ABC):
         `best` [B] is a log-likelihood that other draws have reached; r is never below it.
         """
         x, y, x_query = prompts
-        likelihood = self.prior.likelihood
+        likelihood = self.likelihood
         most_points = max(CALL_BUDGET // len(self), 1)
         sums = []
         for rows in slices(len(y), most_points // max(y.shape[1], x_query.shape[1], 1)):
@@ -131,10 +135,26 @@ class _KeyedDraws(Draws):
         return values.copy()  # the function may refill its array
 
 
+@dataclass(frozen=True)
+class _NoisyDraws(Draws):
+    """Functions whose tasks each have a noise of their own."""
+
+    keys: np.ndarray  # [M]
+    functions: Draws
+
+    def __call__(self, x: np.ndarray) -> np.ndarray:
+        return self.functions(x)
+
+    @property
+    def likelihood(self) -> Likelihood:
+        return self.prior.task_likelihood(self.keys)
+
+
 def as_draws(prior: Any, keys: np.ndarray) -> Draws:
     """Return the functions that a single prior draws for these keys."""
-    draws = prior.draw(keys.copy())
-    return draws if isinstance(draws, Draws) else _KeyedDraws(prior, keys)
+    drawn = prior.draw(keys.copy())
+    draws = drawn if isinstance(drawn, Draws) else _KeyedDraws(prior, keys)
+    return _NoisyDraws(prior, keys, draws) if "noise" in prior.hyperpriors.names else draws
 
 
 @dataclass(frozen=True)

@@ -2,22 +2,33 @@
 
 import math
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from ..checks import whole
 from ..errors import LimitError
+from ..hyperpriors import positive_or_random
 from ..inference import Solver, normals, uniforms
+from ..inference.collapsed import CollapsedSolver
 from ..kernels.numba_backend import derive
 from ..likelihoods import Likelihood
+from ..prompts import as_finite
 from .coefficients import CoefficientPrior
+from .description import OPTIONAL
+from .design_solver import DesignSolver
+from .inputs import Recorded
 from .label_solvers import LinearLabelSolver
+from .linear_models import SpectralModel
 from .responses import USUAL_NOISE, TakesLikelihood
 from .ridge import weight_solver
 
 MAX_SUPPORTS = 2**18
 MAX_BLOCK_ENTRIES = 2**24  # of the covariances of all the supports together
+
+_ROUNDING = 1e-6  # of a covariance that was held in float32
+_FLOAT64_ROUNDING = 1e-14
 
 
 @dataclass(frozen=True)
@@ -26,10 +37,12 @@ class Linear(TakesLikelihood, CoefficientPrior):
 
     Args:
         dim: The dimension of x, up to 1,024.
-        noise: The standard deviation of y - g(x), which is Gaussian.
-        scale: The standard deviation of each weight.
+        noise: The standard deviation of y - g(x), which is Gaussian. It may be 0, or a SciPy distribution.
+        scale: The standard deviation of each weight, or a SciPy distribution of it.
         inputs: The distribution of x, as for `Prior`. It is standard normal by default.
         likelihood: "logistic", "probit" or "poisson", in place of the noise. g is then E[y | x].
+        mean: The mean of the weights, [dim]. It is zero by default.
+        cov: Their covariance [dim, dim], or its diagonal [dim]. It is multiplied by `scale`², and may be singular.
 
     Example:
         >>> from posterior_icl import Linear, PosteriorMean
@@ -42,13 +55,36 @@ class Linear(TakesLikelihood, CoefficientPrior):
     scale: Any = 1.0
     inputs: Any = None
     likelihood: Likelihood = field(default=None, compare=False)  # type: ignore[assignment]
+    mean: Any = field(default=None, metadata=OPTIONAL)
+    cov: Any = field(default=None, metadata=OPTIONAL)
 
     def checked_settings(self) -> dict[str, Any]:
-        return self._checked_sizes(self.dim) | self.checked_responses()
+        checked = self._checked_sizes(self.dim, positive_or_random) | self.checked_responses()
+        dim = checked["dim"]
+        checked["mean"] = _checked_array("mean", self.mean, [(dim,)])
+        checked["cov"] = cov = _checked_array("cov", self.cov, [(dim, dim), (dim,)])
+        if isinstance(cov, np.ndarray):
+            checked["cov"] = np.diag(cov) if cov.ndim == 1 else cov
+            checked["_cov_root"] = _covariance_root(checked["cov"])
+        return checked
+
+    def design(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return features [..., K] and offsets [...] such that f is the offset plus features · N(0, scale² I)."""
+        features = x if self.cov is None else x @ self._cov_root
+        return features, np.zeros(x.shape[:-1]) if self.mean is None else x @ self._weight_mean
 
     def whitened(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Return features [..., K] and offsets [...] such that f is the offset plus features · N(0, I)."""
-        return self.scale * x, np.zeros(x.shape[:-1])
+        """Return the `design` for weights that are standard normal."""
+        features, offsets = self.design(x)
+        return self.scale * features, offsets
+
+    @cached_property
+    def _cov_root(self) -> np.ndarray:
+        return self.cov() if isinstance(self.cov, Recorded) else _covariance_root(self.cov)
+
+    @property
+    def _weight_mean(self) -> np.ndarray:
+        return self.mean() if isinstance(self.mean, Recorded) else self.mean
 
     @property
     def nonzeros(self) -> int:
@@ -56,10 +92,59 @@ class Linear(TakesLikelihood, CoefficientPrior):
         return self.dim
 
     def coefficients(self, keys: np.ndarray) -> np.ndarray:
-        return self.scale * normals(keys, self.dim)
+        return self.weights_at(normals(keys, self.dim), self.task_values("scale", keys)[:, None])
+
+    def weights_at(self, z: np.ndarray, scale: Any) -> np.ndarray:
+        """Return the weights [M, dim] that standard normal latents [M, dim] give at this scale."""
+        weights = scale * (z if self.cov is None else z @ self._cov_root.T)
+        return weights if self.mean is None else self._weight_mean + weights
 
     def solver(self, tolerance: float) -> Solver:
-        return weight_solver(self, tolerance) if self.has_noise else LinearLabelSolver(self, tolerance)
+        if not self.has_noise:
+            return LinearLabelSolver(self, tolerance)
+        if self.mean is not None or self.cov is not None:
+            return DesignSolver(
+                self, tolerance, Linear(self.dim, self.noise, self.scale).whole_solver(tolerance)
+            )
+        return (
+            CollapsedSolver(self, tolerance, SpectralModel)
+            if self.hyperpriors
+            else weight_solver(self, tolerance)
+        )
+
+    def hyperprior_solver(self, tolerance: float) -> Solver:
+        return (
+            self.solver(tolerance) if self.has_noise and self.noise else super().hyperprior_solver(tolerance)
+        )
+
+
+def _checked_array(name: str, values: Any, shapes: list[tuple[int, ...]]) -> Any:
+    if values is None or isinstance(values, Recorded):
+        return values
+    array = as_finite(name, values).copy()
+    if array.shape not in shapes:
+        expected = " or ".join(str(list(shape)) for shape in shapes)
+        raise ValueError(
+            f"with dim={shapes[0][0]}, {name} must have shape {expected}, not {list(array.shape)}"
+        )
+    return array
+
+
+def _covariance_root(cov: np.ndarray) -> np.ndarray:
+    """Return L [d, d] with LLᵀ = `cov`. It is the correlations that are judged, so units do not matter."""
+    deviations = np.sqrt(np.abs(cov.diagonal()))
+    units = np.where(deviations > 0, deviations, 1)
+    correlations = cov / np.outer(units, units)
+    if np.abs(correlations - correlations.T).max() > _ROUNDING:
+        raise ValueError("cov must be symmetric")
+    variances, axes = np.linalg.eigh(correlations)
+    if variances[0] < -_ROUNDING * variances[-1]:
+        raise ValueError(
+            f"cov must have no negative eigenvalue, but that of its correlations is {variances[0]:.3g}"
+        )
+    variances[variances < _FLOAT64_ROUNDING * variances[-1]] = 0
+    # The symmetric root does not depend on the signs or the order that LAPACK gives the axes.
+    return deviations[:, None] * (axes * np.sqrt(variances)) @ axes.T
 
 
 @dataclass(frozen=True)
@@ -69,8 +154,8 @@ class SparseLinear(CoefficientPrior):
     Args:
         dim: The dimension of x, up to 1,024.
         nonzeros: The number of weights that are not zero. Every such support is equally likely.
-        noise: The standard deviation of y - g(x), which is Gaussian.
-        scale: The standard deviation of each weight in the support.
+        noise: The standard deviation of y - g(x), which is Gaussian. It may be 0, or a SciPy distribution.
+        scale: The standard deviation of each weight in the support, or a SciPy distribution of it.
         inputs: The distribution of x, as for `Prior`. It is standard normal by default.
 
     Example:
@@ -83,12 +168,14 @@ class SparseLinear(CoefficientPrior):
 
     dim: int = 20
     nonzeros: int = 3
-    noise: float = 0.1
-    scale: float = 1.0
+    noise: Any = 0.1
+    scale: Any = 1.0
     inputs: Any = None
 
     def checked_settings(self) -> dict[str, Any]:
-        checked = self._checked_sizes(self.dim) | {"nonzeros": whole("nonzeros", self.nonzeros, 1)}
+        checked = self._checked_sizes(self.dim, positive_or_random) | {
+            "nonzeros": whole("nonzeros", self.nonzeros, 1)
+        }
         supports = math.comb(checked["dim"], checked["nonzeros"])
         if not supports:
             raise ValueError(f"nonzeros must be from 1 to dim = {self.dim}, not {self.nonzeros}")
@@ -100,12 +187,13 @@ class SparseLinear(CoefficientPrior):
         return checked
 
     def coefficients(self, keys: np.ndarray) -> np.ndarray:
-        return self.on_support(normals(keys, self.dim), uniforms(derive(keys, -1), self.dim))
+        weights = self.task_values("scale", keys)[:, None] * normals(keys, self.dim)
+        return self.on_support(weights, uniforms(derive(keys, -1), self.dim))
 
     def on_support(self, weights: np.ndarray, scores: np.ndarray) -> np.ndarray:
-        """Scale standard normal `weights` [M, dim], and keep those that have the lowest `scores`."""
+        """Keep the `weights` [M, dim] that have the lowest `scores`."""
         threshold = np.partition(scores, self.nonzeros - 1, axis=1)[:, self.nonzeros - 1, None]
-        return self.scale * weights * (scores <= threshold)
+        return weights * (scores <= threshold)
 
     def solver(self, tolerance: float) -> Solver:
         return weight_solver(self, tolerance)

@@ -5,12 +5,14 @@ from typing import Any
 
 import numpy as np
 
+from ..hyperpriors import Hyperprior, named_distribution
 from ..labels import NAMED_LIKELIHOODS
 from ..likelihoods import Likelihood
 from .barron import Barron
 from .base import Prior
 from .decision_tree import DecisionTree
 from .description import DEFINITION
+from .features import FeaturePrior
 from .gaussian_process import GaussianProcess
 from .inputs import NAMED_INPUTS, Recorded
 from .latent import LatentPrior
@@ -27,6 +29,7 @@ _BUILT_IN: dict[str, Any] = {
         Barron,
         Besov,
         DecisionTree,
+        FeaturePrior,
         GaussianProcess,
         LatentPrior,
         Linear,
@@ -40,6 +43,10 @@ _BUILT_IN: dict[str, Any] = {
 
 class _RecordedLikelihood(Recorded, Likelihood):
     sample = log_prob = mean = Recorded.__call__  # type: ignore[assignment]
+
+
+class _RecordedHyperprior(Recorded, Hyperprior):
+    """Stands for a distribution that is not one of SciPy's own."""
 
 
 class RecordedPrior(Prior):
@@ -94,8 +101,17 @@ def from_description(description: dict[str, Any], probes: list[dict[str, Any]] |
         return Mixture([from_description(each, [own]) for each, own in pairs], fields["weights"])
     if family not in _BUILT_IN:
         raise ValueError(f"unknown family of priors {family!r}")
-    for name in ("inputs", "function", "likelihood", "tasks"):
+    for name in ("inputs", "function", "features", "likelihood", "tasks", "mean", "cov"):
         if isinstance(fields.get(name), str) and fields[name] not in NAMED_INPUTS | NAMED_LIKELIHOODS:
             kind = _RecordedLikelihood if name == "likelihood" else Recorded
             fields[name] = kind(fields[name], own_probes.get(name))
+    for name in fields.keys() & {"noise", "scale", "lengthscale", "period"}:
+        fields[name] = _setting(fields[name])
     return _BUILT_IN[family](**fields)
+
+
+def _setting(value: Any) -> Any:
+    """Return a number, the distribution that some text stands for, or a list of those."""
+    if isinstance(value, list):
+        return list(map(_setting, value))
+    return (named_distribution(value) or _RecordedHyperprior(value)) if isinstance(value, str) else value

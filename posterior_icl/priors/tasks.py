@@ -74,16 +74,16 @@ def draw_tasks(
         total += len(rows) * values
     map_threads(evaluate, jobs, small=total < CALL_BUDGET)
 
-    likelihoods = [each.likelihood for each in components]
-
     def respond(rows: slice) -> None:
         rng = generator(int(noise_keys[rows.start]) % 2**63, stream)
+        own_keys = (function_keys[rows][component[rows] == index] for index in range(len(components)))
+        likelihoods = [each.task_likelihood(own) for each, own in zip(components, own_keys, strict=True)]
         add_noise = partial(_draw_responses, rng, likelihoods, component[rows])
         add_noise(y[rows], out=y[rows])
         add_noise(truth[rows], out=y_query[rows])
 
     map_threads(respond, slices(count, _NOISE_STREAM_VALUES // (n + 1)))
-    for index, likelihood in enumerate(likelihoods):
+    for index, likelihood in enumerate(each.likelihood for each in components):
         if not isinstance(likelihood, GaussianNoise):
             own = component == index
             truth[own] = _checked("mean", likelihood.mean(truth[own]), truth[own].shape)

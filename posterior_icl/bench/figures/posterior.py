@@ -26,6 +26,7 @@ _TOLERANCE = 0.3  # the spread between prompts is far larger
 def draw_prompt(lineup: Lineup, n: int, stem: Path) -> None:
     """Draw one prompt of the first component along its true direction, which no predictor is told."""
     component = lineup.settings.prior.components[0]
+    component = component.given(np.zeros(len(component.hyperpriors)))  # at the median of a random noise
     seed = lineup.settings.seed
     rng = generator(seed, "tasks")
     function = component.draw_functions(rng, 1, [component.truncated(n, 1e-3)])

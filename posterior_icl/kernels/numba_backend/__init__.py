@@ -5,7 +5,7 @@ import numpy as np
 from ...batching import CPU_BUDGET
 from ...threads import map_threads as map_jobs
 from ...threads import thread_count as job_count
-from . import labels, networks, processes, trees
+from . import labels, networks, trees
 from .design import gram, most_crowded, scatter_sum, series_values, translate_values
 from .evidence import direction_evidence
 from .gaussians import cholesky, draw_block, invert_upper, match_sites, solve, whiten
@@ -40,7 +40,6 @@ __all__ = [
     "networks",
     "normals",
     "pool_moments",
-    "processes",
     "prompt_keys",
     "put",
     "scatter_sum",

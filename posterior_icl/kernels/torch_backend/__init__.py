@@ -16,7 +16,7 @@ from ..counter import UNIT, derive, grid_point
 from ..stationary import correlation
 from ..sums import NEGLIGIBLE, weighted_sums
 from ..truncated import NODE_WEIGHTS, NODES
-from . import chains, labels, networks, processes, trees
+from . import chains, labels, networks, trees
 
 _ARRAYS_A_JOB = 48  # room for this many arrays of a job's largest size
 
@@ -25,7 +25,6 @@ class TorchBackend:
     xp: Any = array_api_compat.torch
     labels: Any = labels
     networks: Any = networks
-    processes: Any = processes
     trees: Any = trees
 
     def __init__(self, device: str, fused: bool = False) -> None:

@@ -10,6 +10,7 @@ import numpy as np
 
 from ...batching import CALL_BUDGET, slices
 from ...checks import one_of, positive, whole
+from ...hyperpriors import at_latent, checked_noise
 from ...kernels import Array, Backend
 from ...kernels.numba_backend import series_values
 from ...wavelets import BASES, TensorBasis, tensor_basis, vanishing_moments
@@ -18,13 +19,15 @@ from ..draws import KernelDraws
 from .features import project
 from .series import Series
 
+_LOW_NOISE = -2.5  # the latent of a random noise that the cut is made for; one task in 160 has a lower one
+
 
 class WaveletPrior(Prior, ABC):
     """g(x) is a random wavelet series of `index_dim` coordinates, observed with Gaussian noise."""
 
     alpha: float
     index_dim: int
-    noise: float
+    noise: Any
     scale: float
     basis: str
     wavelet: str
@@ -34,9 +37,8 @@ class WaveletPrior(Prior, ABC):
     _depth = None  # set on the copy that `at_depth` makes
 
     def checked_settings(self) -> dict[str, Any]:
-        checked: dict[str, Any] = {
-            name: positive(name, getattr(self, name)) for name in ("alpha", "noise", "scale")
-        }
+        checked: dict[str, Any] = {name: positive(name, getattr(self, name)) for name in ("alpha", "scale")}
+        checked["noise"] = checked_noise(self.noise)
         checked["dim"] = whole("dim", self.dim, 1)
         checked["extra_levels"] = whole("extra_levels", self.extra_levels)
         checked["coarse_range"] = _interval(self.coarse_range)
@@ -68,7 +70,8 @@ class WaveletPrior(Prior, ABC):
         return self.series.size(self.depth)
 
     def truncated(self, n: int, share: float) -> Self:
-        return self.at_depth(self.series.depth_for(n, self.noise, share) + self.extra_levels)
+        noise = at_latent(self.noise, _LOW_NOISE)
+        return self.at_depth(self.series.depth_for(n, noise, share) + self.extra_levels)
 
     def at_depth(self, depth: int) -> Self:
         """Return a copy that draws functions with this many levels, or raise `LimitError`."""

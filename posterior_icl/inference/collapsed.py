@@ -1,0 +1,244 @@
+"""The solver of priors that are Gaussian once a few latents are known, so that only those need integrating."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import cache, partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..batching import slices
+from ..kernels.numba_backend import derive, example_order
+from .failures import Failure
+from .fits import UsualFit
+from .lattice import ACCURACY, MAX_AXES, Lattice, integrate, smooth_draws
+from .nodes import log_sums, pool_nodes
+from .sample import IMPOSSIBLE, Sample
+from .search import search
+from .smc import Particles
+from .solver import REPLICATES, Batch, Conditioned, Diagnostics, GaussianMixture, Solver
+
+_NODES_PER_AXIS = 12  # that a lattice usually has
+_NODE_STATE = 32  # values that a lattice holds for one node
+_FIRST_PARTICLES = 0.48  # in a replicate, times 1 / tolerance²; most of the variance needs no sampling
+_FEWEST_PARTICLES = 32
+_PARTICLES_PER_LATENT = 4
+_PREDICTING_SHARE = 0.5  # of the particles, that are kept to predict with
+_RIVAL_SHARE = 0.1  # and kept as rivals to those
+_CACHE_SHARE = 4  # the nodes of one call take this part of a batch's budget
+
+
+class GaussianModel(ABC):
+    """The posteriors of a batch of prompts, given latents z whose first ones are the prior's `hyperpriors`.
+
+    Each method takes N nodes, as the rows [N] of their prompts and their latents [N, k], on the host.
+    """
+
+    def __init__(self, prior: Any, batch: Batch) -> None:
+        self.prior = prior
+        self.batch = batch
+
+    @staticmethod
+    def latents(prior: Any) -> int:
+        """Return k."""
+        return len(prior.hyperpriors)
+
+    @staticmethod
+    def is_smooth(prior: Any) -> bool:
+        """Tell whether the evidence has few enough peaks in z for a coarse grid to lead to each."""
+        return True
+
+    @staticmethod  # noqa: B027
+    def check_length(n: int) -> None:
+        """Raise `LimitError` if prompts of `n` examples would take too long."""
+
+    @abstractmethod
+    def values_per_node(self, points: int) -> int:
+        """Return about how many numbers the methods hold for one node."""
+
+    @abstractmethod
+    def log_evidence(self, rows: np.ndarray, z: np.ndarray) -> np.ndarray:
+        """Return the log density of the responses, [N]."""
+
+    @abstractmethod
+    def moments(self, rows: np.ndarray, z: np.ndarray, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return the mean and variance of f, [N, P], at each prompt's points [B, P, d]."""
+
+    @abstractmethod
+    def root(self, row: int, z: np.ndarray, points: np.ndarray) -> np.ndarray:
+        """Return a root [P, rank] of the covariance of f at points [P, d], for one node [1, k]."""
+
+    def check(self, rows: np.ndarray, z: np.ndarray, log_shares: np.ndarray) -> None:  # noqa: B027
+        """Raise `LimitError` if the nodes, with these shares of their posteriors, are past the model's limits."""
+
+    def in_parts(self, count: int, points: int) -> list[slice]:
+        """Split so many nodes into runs that fit in memory."""
+        return slices(count, self.batch.backend.budget // (_CACHE_SHARE * self.values_per_node(points)))
+
+    def log_evidences(self, rows: np.ndarray, z: np.ndarray) -> np.ndarray:
+        """Return `log_evidence` for any number of nodes."""
+        parts = [self.log_evidence(rows[part], z[part]) for part in self.in_parts(len(z), 0)]
+        return np.concatenate([np.empty(0), *parts])
+
+    def all_moments(self, rows: np.ndarray, z: np.ndarray, points: np.ndarray) -> np.ndarray:
+        """Return `moments` for any number of nodes, as [2, N, P]."""
+        out = np.empty((2, len(z), points.shape[1]))
+        for part in self.in_parts(len(z), points.shape[1]) if points.size else ():
+            out[:, part] = self.moments(rows[part], z[part], points)
+        return out
+
+
+class _Nodes(NamedTuple):
+    """The N weighted latents that stand for the posteriors of a batch, in the order of `groups`."""
+
+    groups: np.ndarray  # the prompt times the number of runs, plus the run
+    z: np.ndarray
+    log_weights: np.ndarray
+    log_evidence: np.ndarray  # [B, R]
+    diagnostics: Diagnostics
+    draw: Callable[[int, int, np.random.Generator], np.ndarray]  # so many latents from one prompt's posterior
+
+
+class CollapsedSolver(Solver):
+    """Integrates over the latents of a `model`: by quadrature if they are few and smooth, or else by sampling."""
+
+    def __init__(self, prior: Any, tolerance: float, model: type[GaussianModel]) -> None:
+        super().__init__(prior, tolerance)
+        self._model = model
+        self._latents = model.latents(prior)
+        if self._latents > MAX_AXES or not model.is_smooth(prior):
+            vars(self).update(is_exact=False, evidence_slack=2.0, prompts_per_thread=1)
+
+    def check(self, n: int) -> None:
+        self.prior.check_length(n)
+        self._model.check_length(n)
+
+    def draws(self, refinement: int) -> int:
+        if self.is_exact:
+            return 0
+        wanted = 2 * math.ceil(_FIRST_PARTICLES / 2 / self.tolerance**2)
+        return (
+            REPLICATES * max(_FEWEST_PARTICLES, wanted, _PARTICLES_PER_LATENT * self._latents)
+            << refinement // 2
+        )
+
+    def values_per_prompt(self, plan: Any, n: int, points: int, refinement: int) -> int:
+        nodes = self.draws(refinement) or _NODES_PER_AXIS**self._latents
+        return nodes * (_NODE_STATE + 2 * points) + n * self.prior.dim
+
+    def condition(self, batch: Batch, refinement: int) -> Conditioned:
+        model = self._model(self.prior, batch)
+        nodes = self._by_quadrature(model) if self.is_exact else self._by_sampling(batch, refinement)
+        prompts, runs = nodes.log_evidence.shape
+        rows = nodes.groups // runs
+        model.check(rows, nodes.z, nodes.log_weights - log_sums(rows, nodes.log_weights, prompts)[rows])
+        means, variances = model.all_moments(rows, nodes.z, batch.x_query)
+        _, mean, variance = pool_nodes(nodes.groups, nodes.log_weights, means, variances, runs, prompts)
+
+        def distribution(row: int) -> list[GaussianMixture]:
+            own = slice(*rows.searchsorted([row, row + 1]))
+            return list(self._mixtures(model, row, nodes.z[own], nodes.log_weights[own], nodes.draw))
+
+        answer = (values[:, None] for values in (nodes.log_evidence, mean, variance))
+        return Conditioned(*answer, nodes.diagnostics, distribution)  # type: ignore[call-arg]
+
+    def _lattice(self, model: GaussianModel, extra_halvings: int = 0) -> Lattice:
+        shape = len(model.batch.y), self._latents
+        accuracy = ACCURACY * self.tolerance**2
+        return integrate(
+            model.log_evidences, self.prior.hyperpriors.log_spread, shape, accuracy, extra_halvings
+        )
+
+    def _by_quadrature(self, model: GaussianModel) -> _Nodes:
+        lattice = self._lattice(model)
+        log_evidence = log_sums(lattice.rows, lattice.log_weights, len(model.batch.y))
+
+        @cache
+        def fine_lattice(row: int) -> Lattice:
+            return self._lattice(self._model(self.prior, model.batch[np.array([row])]), extra_halvings=2)
+
+        def draw(row: int, count: int, rng: np.random.Generator) -> np.ndarray:
+            return smooth_draws(fine_lattice(row), count, rng)
+
+        kept = (values[lattice.is_relevant] for values in (lattice.rows, lattice.z, lattice.log_weights))
+        return _Nodes(*kept, log_evidence[:, None], Diagnostics(), draw)  # type: ignore[call-arg]
+
+    def _by_sampling(self, batch: Batch, refinement: int) -> _Nodes:
+        prompts = range(len(batch.y))
+        found = batch.backend.map_jobs(partial(self._search, batch, refinement), prompts)
+        samples, kept, missed_shares = zip(*found, strict=True)
+        log_evidence = np.array([log_sums(it.runs, it.log_weights, REPLICATES) for it in samples])
+        ess = np.array([Particles(it.log_weights).ess if len(it) else 1.0 for it in samples])
+
+        def draw(row: int, count: int, rng: np.random.Generator) -> np.ndarray:
+            return rng.choice(samples[row].z, count, p=Particles(samples[row].log_weights).weights)
+
+        return _Nodes(
+            np.concatenate([row * REPLICATES + it.runs for row, it in enumerate(kept)]),
+            np.concatenate([it.z for it in kept]),
+            np.concatenate([it.log_weights for it in kept]),
+            log_evidence + math.log(REPLICATES),
+            Diagnostics(ess[:, None], np.array(missed_shares)[:, None]),
+            draw,
+        )
+
+    def _search(self, batch: Batch, refinement: int, row: int) -> tuple[Sample, Sample, float]:
+        """Return one prompt's sample, a smaller one to predict with, and the share that it may have missed."""
+        key, witness_key = derive(batch.keys[row : row + 1], np.arange(2))
+        rng = np.random.Generator(np.random.SFC64([int(key) % 2**64, refinement]))
+        own = batch[np.array([row])]
+        order = example_order(own.x[0], own.y[0], key)
+        fit = _CollapsedFit(self._model, self.prior, replace(own, x=own.x[:, order], y=own.y[:, order]))
+        particles = self.draws(refinement)
+        sample, missed_share = search(fit, particles, refinement, witness_key, rng)  # type: ignore[arg-type]
+        kept = sample.thinned(int(_PREDICTING_SHARE * particles), int(_RIVAL_SHARE * particles), rng)
+        kept = kept.scaled(sample.log_total - kept.log_total)
+        return sample, kept[kept.runs.argsort(kind="stable")], missed_share
+
+    def _mixtures(
+        self, model: GaussianModel, row: int, z: np.ndarray, log_weights: np.ndarray, draw: Any
+    ) -> Iterator[GaussianMixture]:
+        hyperpriors = self.prior.hyperpriors
+
+        def moments(chosen: np.ndarray, x: np.ndarray) -> Any:
+            points = np.broadcast_to(x, (row + 1, *x.shape))
+            return model.all_moments(np.full(len(chosen), row), z[chosen], points)
+
+        yield GaussianMixture(
+            log_weights,
+            moments,
+            lambda node, x: model.root(row, z[node, None], x),
+            noise=hyperpriors.values("noise", z) if "noise" in hyperpriors.names else None,
+            settings=lambda count, rng: hyperpriors.drawn(draw(row, count, rng)),
+        )
+
+
+class _CollapsedFit:
+    """The evidence of one prompt as a function of the latents, in the form that `search` takes."""
+
+    witness_draws = 2**12, 2**15  # fewer than usual: each is dearer, and the weights no longer have to fit
+
+    def __init__(self, model: type[GaussianModel], prior: Any, batch: Batch) -> None:
+        self.latents = model.latents(prior)
+        self.prior = self
+        self.n = batch.y.shape[1]
+        self._on_silence = model(prior, replace(batch, y=0 * batch.y))
+        self._on_first = cache(lambda n: model(prior, replace(batch, x=batch.x[:, :n], y=batch.y[:, :n])))
+
+    def __call__(self, z: np.ndarray, examples: slice = slice(None)) -> np.ndarray:
+        """Return the log density [M] of some of the responses, given those before them."""
+        start, stop, _ = examples.indices(self.n)
+        total = self._log_evidence(z, stop) - self._log_evidence(z, start)
+        if not total.max(initial=0) < math.inf:
+            raise Failure.NOT_FINITE.error()
+        return np.maximum(total, IMPOSSIBLE)
+
+    def _log_evidence(self, z: np.ndarray, n: int) -> np.ndarray:
+        return self._on_first(n).log_evidences(np.zeros(len(z), int), z) if n else np.zeros(len(z))
+
+    def usual(self, sample: Sample, rng: np.random.Generator) -> UsualFit:
+        """Return how well the best draw would fit its own responses: their squared length is a χ²."""
+        peak = self._on_silence.log_evidences(np.zeros(1, int), sample.best(1).z)[0]
+        return UsualFit(peak - self.n / 2, math.sqrt(self.n / 2))

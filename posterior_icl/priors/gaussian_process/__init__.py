@@ -1,0 +1,5 @@
+"""Stationary Gaussian processes, with fixed or random hyperparameters."""
+
+from .prior import GaussianProcess
+
+__all__ = ["GaussianProcess"]
