@@ -36,7 +36,7 @@ def cell_count(dim: int, level: int) -> int:
     return ROOT + sum(math.comb(dim, size) * 2**size for size in range(level + 1))
 
 
-@lru_cache(maxsize=8)
+@lru_cache(maxsize=4)
 def list_cells(dim: int, depth: int) -> Cells:
     """Return the cells of a full tree."""
     widest = min(dim, depth)

@@ -12,11 +12,11 @@ from functools import lru_cache
 import numpy as np
 
 from ...kernels import Array, Backend
-from .cells import list_cells
+from .cells import cell_count, list_cells
 from .trees import is_right
 
 _MOST_BITS = 16  # coordinates in a group; the kernel numbers its cells in two bytes
-_MOST_CELLS = 2**22  # of all the groups, if they are larger than the subsets
+_FEW_CELLS = 2**22  # the groups may always have so many, and otherwise no more than the subsets have
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,15 +77,16 @@ def _block_length(dim: int, depth: int, n: int) -> int:
     """Return the length of the blocks of coordinates, K to a group, that makes the pooling quickest."""
     widest = min(dim, depth)
     subsets = sum(math.comb(dim, size) for size in range(widest + 1))
+    most_cells = max(_FEW_CELLS, cell_count(dim, depth))
     costs = {}
     for block in range(1, _MOST_BITS // widest + 1):
         count, size = _group_sizes(dim, depth, block)
-        if block == 1 or 0 < count * size <= _MOST_CELLS:
+        if 0 < count * size <= most_cells:
             costs[block] = count * n + subsets * size
     return min(costs, key=costs.__getitem__)
 
 
-@lru_cache(maxsize=16)
+@lru_cache(maxsize=8)
 def _list_groups(dim: int, depth: int, block: int) -> _Groups:
     subsets = list_cells(dim, depth).subsets
     widest = subsets.shape[1]
