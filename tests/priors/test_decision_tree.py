@@ -240,7 +240,7 @@ def test_data_that_no_tree_fits_are_an_error(engine):
     oracle = PosteriorMean(NOISELESS, **engine)
     ramp = 1e-7 * np.arange(200)  # each step could be rounding, but not all of them together
     for spoilt in (y[1] + 1e-4 * (np.arange(200) == 7), ramp):
-        with pytest.raises(ValueError, match="no task of the prior fits .* of prompt 1 "):
+        with pytest.raises(ValueError, match=r"no task of the prior fits .* of prompt 1 "):
             oracle(x, np.stack([y[0], spoilt, y[2]]), x_query)
     unfitted = condition(NOISELESS, x[:1], ramp[None], x_query[:1])
     assert unfitted.log_evidence.item() == -math.inf

@@ -46,8 +46,7 @@ class PosteriorTrees:
         """Return the chosen draws [s, P] at points [P, d]. They leave no variance."""
         values = np.empty((len(chosen), len(x)))
         for part in slices(len(chosen), CPU_BUDGET // (self.prior.function_size * self.prior.dim + len(x))):
-            trees = self._draw(derive(self.key, chosen[part]))
-            values[part] = trees(np.broadcast_to(x, (len(trees), *x.shape)))
+            values[part] = self._draw(derive(self.key, chosen[part])).at(x)
         return values, 0.0
 
     def _draw(self, keys: np.ndarray) -> Trees:

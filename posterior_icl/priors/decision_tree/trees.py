@@ -25,3 +25,7 @@ class Trees(Draws):
             coordinates = np.take_along_axis(self.splits, nodes, axis=1)
             nodes = 2 * nodes + 1 + is_right(np.take_along_axis(x, coordinates[..., None], axis=2)[..., 0])
         return np.take_along_axis(self.leaves, nodes - self.splits.shape[1], axis=1)
+
+    def at(self, x: np.ndarray) -> np.ndarray:
+        """Return every tree at the same points: f [M, P] for x [P, d]."""
+        return self(np.broadcast_to(x, (len(self), *x.shape)))
