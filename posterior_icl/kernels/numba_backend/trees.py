@@ -188,8 +188,8 @@ def _moments(
         count = 0
         for subset in range(len(subsets)):
             mass = 0.0
-            for cell in range(starts[subset], starts[subset + 1]):
-                mass += probabilities[prompt, np.uint64(cell)]
+            for position in range(starts[subset], starts[subset + 1]):
+                mass += probabilities[prompt, np.uint64(position)]
             likely[count] = subset
             count += mass >= _UNLIKELY
         # The variance has a pass of its own, since the mean of the squares would cancel at a low noise.
