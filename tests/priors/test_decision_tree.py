@@ -131,6 +131,17 @@ def test_a_tiny_noise_loses_no_precision(engine):
 
 
 @engines
+def test_rounding_does_not_choose_among_trees_that_all_fit_badly(engine):
+    prior = DecisionTree(dim=10, depth=4)
+    prompt = prompts(prior.sample(10, 60, 32))
+    small, tiny = (
+        PosteriorMean(replace(prior, noise=it), **engine).posterior(*prompt) for it in (1e-5, 1e-12)
+    )
+    np.testing.assert_allclose([tiny.mean, tiny.std], [small.mean, small.std], atol=1e-4)
+    np.testing.assert_allclose(tiny.log_evidence, 1e14 * small.log_evidence, rtol=1e-6)
+
+
+@engines
 def test_an_answer_depends_on_its_own_prompt_alone(engine):
     prior = DecisionTree(6, 3)
     x, y, x_query = prompts(prior.sample(5, 30, 7))

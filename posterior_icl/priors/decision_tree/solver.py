@@ -1,9 +1,4 @@
-"""The exact posterior over trees, by dynamic programming over the cells.
-
-The evidence of a node is the mean, over the coordinates, of the product of its children's. It depends only
-on the node's level and cell, so one pass up the levels sums over all trees. A pass down then gives the
-probability that each cell is a leaf.
-"""
+"""The exact posterior over trees."""
 
 import math
 from dataclasses import replace
@@ -13,15 +8,17 @@ import numpy as np
 
 from ...errors import LimitError
 from ...inference import Batch, Conditioned, Diagnostics, GaussianMixture, Solver
-from ...kernels import Array, Backend
-from .cells import ROOT, Cells, cell_count, list_cells
+from ...kernels import Array
+from .cells import cell_count, list_cells
 from .distribution import PosteriorTrees
-from .leaves import IMPOSSIBLE, Leaves, leaf_penalty, merge_rounded, noiseless_leaves, noisy_leaves
+from .leaves import IMPOSSIBLE, leaf_penalty, merge_rounded, noiseless_leaves, noisy_leaves
 from .statistics import cell_statistics, pooling_values, sides_of
+from .sums import TreeSums, sum_over_trees
 
 MAX_SPLITS = 2**25  # that the pass up tries: one for each level, cell and coordinate
 MAX_RATIO = 1e120  # of the scale to the noise, so that its square is far from overflow
 
+_MOST_MISFIT = 1e11  # squared residuals over the noise's variance; rounding then moves a weight by 1e-5
 _VALUES_PER_CELL = 10
 _VALUES_PER_POINT = 4
 
@@ -48,63 +45,51 @@ class TreeSolver(Solver):
         return for_cells + pooling_values(dim, depth, n) + _VALUES_PER_POINT * points
 
     def condition(self, batch: Batch, refinement: int) -> Conditioned:
-        prior, backend = self.prior, batch.backend
-        n = batch.y.shape[1]
-        cells = list_cells(prior.dim, prior.depth)
-        y = batch.y if prior.noise else merge_rounded(batch.y, prior.scale)
-        statistics = cell_statistics(backend, batch.x, y, prior.depth)
-        if prior.noise:
-            leaves = noisy_leaves(backend, statistics, prior)
+        backend = batch.backend
+        cells = list_cells(self.prior.dim, self.prior.depth)
+        if self.prior.noise:
+            sums, log_evidence, diagnostics = self._with_noise(batch)
         else:
-            penalty = backend.put(leaf_penalty(y, prior))
-            leaves = noiseless_leaves(backend, statistics, prior, penalty)
-
-        levels = self._evidence_by_level(backend, cells, leaves)
-        probabilities = self._leaf_probabilities(backend, cells, levels)
+            sums, log_evidence, diagnostics = self._without_noise(batch)
         mean, variance = backend.trees.moments(
-            probabilities,
-            leaves.mean,
-            leaves.variance,
+            sums.probabilities,
+            sums.leaves.mean,
+            sums.leaves.variance,
             sides_of(backend, batch.x_query),
             backend.constant(cells.subsets),
             backend.constant(cells.starts),
             backend.budget,
         )
 
-        at_root = levels[0][:, ROOT]
-        if prior.noise:
-            log_evidence = at_root + n * prior.likelihood.log_peak
-            diagnostics = Diagnostics()
-        else:
-            # All the trees that keep any weight have the same number of occupied leaves.
-            occupied = (probabilities * (statistics[0] > 0)).sum(1).round()
-            fits = at_root > IMPOSSIBLE / 2
-            log_evidence = backend.xp.where(fits, at_root + penalty * occupied, -math.inf)
-            diagnostics = Diagnostics(surplus=(n - occupied)[:, None])
-
         def distribution(row: int) -> list[GaussianMixture]:
-            def own(values: Array) -> np.ndarray:
-                return backend.get(values[row])
-
-            on_host = list(map(own, levels)), Leaves(*map(own, leaves)), own(probabilities)
-            trees = PosteriorTrees(prior, cells, *on_host, key=batch.keys[row : row + 1])
-            return [trees.mixture(float(own(log_evidence)), self.tolerance)]
+            own = sums.of_prompt(backend, row)
+            trees = PosteriorTrees(self.prior, cells, *own, key=batch.keys[row : row + 1])
+            return [trees.mixture(float(log_evidence[row]), self.tolerance)]
 
         return replace(Conditioned.exact(log_evidence, mean, variance, distribution), diagnostics=diagnostics)
 
-    def _evidence_by_level(self, backend: Backend, cells: Cells, leaves: Leaves) -> list[Array]:
-        """Return the log evidence [B, cells of the level] of a node at each level, from the root down."""
-        halves = backend.constant(cells.halves)
-        levels = [leaves.log_evidence]
-        for level in reversed(range(self.prior.depth)):
-            levels.insert(0, backend.trees.pass_up(levels[0], halves[: cell_count(self.prior.dim, level)]))
-        return levels
+    def _with_noise(self, batch: Batch) -> tuple[TreeSums, Array, Diagnostics]:
+        prior, backend = self.prior, batch.backend
+        counts, means, squares = cell_statistics(backend, batch.x, batch.y, prior.depth)
+        sums = sum_over_trees(backend, prior, noisy_leaves(backend, (counts, means, squares), prior))
+        log_evidence = sums.at_root + batch.y.shape[1] * prior.likelihood.log_peak
+        most_squares = _MOST_MISFIT * prior.noise**2
+        if (np.vecdot(batch.y, batch.y) > most_squares).any():
+            # Where even the best trees fit so badly, rounding would choose among them. With the misfit
+            # scaled down they still have all the weight, and their ties survive.
+            factors = most_squares / sums.over_leaves(squares).clip(min=most_squares)
+            leaves = noisy_leaves(backend, (counts, means, factors[:, None] * squares), prior)
+            sums = sum_over_trees(backend, prior, leaves)
+        return sums, log_evidence, Diagnostics()
 
-    def _leaf_probabilities(self, backend: Backend, cells: Cells, levels: list[Array]) -> Array:
-        """Return the posterior probability [B, cells] that each cell is a leaf."""
-        halves = backend.constant(cells.halves)
-        probabilities = backend.full(levels[0].shape, 0.0)
-        probabilities[:, ROOT] = 1.0
-        for below in levels[1:]:
-            probabilities = backend.trees.pass_down(probabilities, below, halves[: probabilities.shape[1]])
-        return probabilities
+    def _without_noise(self, batch: Batch) -> tuple[TreeSums, Array, Diagnostics]:
+        prior, backend = self.prior, batch.backend
+        y = merge_rounded(batch.y, prior.scale)
+        statistics = cell_statistics(backend, batch.x, y, prior.depth)
+        penalty = backend.put(leaf_penalty(y, prior))
+        sums = sum_over_trees(backend, prior, noiseless_leaves(backend, statistics, prior, penalty))
+        # All the trees that keep any weight have the same number of occupied leaves.
+        occupied = sums.over_leaves(statistics[0] > 0).round()
+        fits = sums.at_root > IMPOSSIBLE / 2
+        log_evidence = backend.xp.where(fits, sums.at_root + penalty * occupied, -math.inf)
+        return sums, log_evidence, Diagnostics(surplus=(y.shape[1] - occupied)[:, None])
