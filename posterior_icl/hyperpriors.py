@@ -11,9 +11,13 @@ from .checks import positive
 
 LARGEST_LATENT = 8.0  # past which a normal tail is under 1e-15
 
-_LATENTS = np.linspace(-LARGEST_LATENT, LARGEST_LATENT, 2**11 + 1)
+_LATENTS, _SPACING = np.linspace(-LARGEST_LATENT, LARGEST_LATENT, 2**11 + 1, retstep=True)
 _EXTREMES = 1e-100, 1e100  # of a setting, so that its square is still a positive number
-_SPREADS = "noise", "scale"  # the settings that a posterior variance grows with
+_VARIANCE_POWERS = {
+    "noise": 2,
+    "scale": 2,
+    "lengthscale": -4,
+}  # about how fast a posterior variance grows with each
 
 
 class Hyperprior:
@@ -40,10 +44,16 @@ class Hyperprior:
         self.distribution = distribution
         self.name = _name(distribution)
         self.log_values = np.log(np.clip(values, *_EXTREMES))
+        self._rises = np.diff(self.log_values, append=self.log_values[-1])
 
     def __call__(self, z: Any) -> Any:
         """Return the setting at standard normal latents."""
-        return np.exp(np.interp(z, _LATENTS, self.log_values))
+        return np.exp(self.log(z))
+
+    def log(self, z: Any) -> Any:
+        positions = np.clip((np.asarray(z) + LARGEST_LATENT) / _SPACING, 0, len(_LATENTS) - 1)
+        cells = positions.astype(int)  # `np.interp` would search for them, at five times the cost
+        return self.log_values[cells] + (positions - cells) * self._rises[cells]
 
     def __repr__(self) -> str:
         return self.name or type(self.distribution).__name__
@@ -138,6 +148,14 @@ class Hyperpriors:
         """Return the `values` of each setting that is random."""
         return {name: self.values(name, z) for name in dict.fromkeys(self.names)}
 
-    def log_spread(self, z: np.ndarray) -> np.ndarray:
-        """Return the log of the most that the settings [N, k] can multiply a posterior variance by."""
-        return sum((2 * np.log(self.values(it, z)) for it in _SPREADS if it in self.names), np.zeros(len(z)))
+    @property
+    def log_slopes(self) -> np.ndarray:
+        """How fast the log of its setting grows with each latent, over the middle two thirds: [k]."""
+        return np.array([(entry.log(1.0) - entry.log(-1.0)) / 2 + 1e-9 for _, entry in self._latents])
+
+    def log_spreads(self, z: np.ndarray) -> np.ndarray:
+        """Return about how much each of the latents [N, k] can add to the log of a posterior variance."""
+        spreads = np.empty(z.shape)
+        for axis, (name, entry) in enumerate(self._latents):
+            spreads[:, axis] = _VARIANCE_POWERS.get(name, 0) * entry.log(z[:, axis])
+        return spreads

@@ -50,6 +50,11 @@ class GaussianModel(ABC):
         """Tell whether the evidence has few enough peaks in z for a coarse grid to lead to each."""
         return True
 
+    @classmethod
+    def is_on_lattice(cls, prior: Any) -> bool:
+        """Tell whether the latents are integrated by quadrature, and not sampled."""
+        return cls.latents(prior) <= MAX_AXES and cls.is_smooth(prior)
+
     @staticmethod  # noqa: B027
     def check_length(n: int) -> None:
         """Raise `LimitError` if prompts of `n` examples would take too long."""
@@ -108,7 +113,7 @@ class CollapsedSolver(Solver):
         super().__init__(prior, tolerance)
         self._model = model
         self._latents = model.latents(prior)
-        if self._latents > MAX_AXES or not model.is_smooth(prior):
+        if not model.is_on_lattice(prior):
             vars(self).update(is_exact=False, evidence_slack=2.0, prompts_per_thread=1)
 
     def check(self, n: int) -> None:
@@ -145,10 +150,9 @@ class CollapsedSolver(Solver):
         return Conditioned(*answer, nodes.diagnostics, distribution)  # type: ignore[call-arg]
 
     def _lattice(self, model: GaussianModel, extra_halvings: int = 0) -> Lattice:
-        shape = len(model.batch.y), self._latents
         accuracy = ACCURACY * self.tolerance**2
         return integrate(
-            model.log_evidences, self.prior.hyperpriors.log_spread, shape, accuracy, extra_halvings
+            model.log_evidences, self.prior.hyperpriors, len(model.batch.y), accuracy, extra_halvings
         )
 
     def _by_quadrature(self, model: GaussianModel) -> _Nodes:
@@ -200,19 +204,24 @@ class CollapsedSolver(Solver):
     def _mixtures(
         self, model: GaussianModel, row: int, z: np.ndarray, log_weights: np.ndarray, draw: Any
     ) -> Iterator[GaussianMixture]:
+        """Yield one prompt's nodes, in a mixture for each value of the noise."""
         hyperpriors = self.prior.hyperpriors
 
-        def moments(chosen: np.ndarray, x: np.ndarray) -> Any:
+        def moments(own: np.ndarray, chosen: np.ndarray, x: np.ndarray) -> Any:
             points = np.broadcast_to(x, (row + 1, *x.shape))
-            return model.all_moments(np.full(len(chosen), row), z[chosen], points)
+            return model.all_moments(np.full(len(chosen), row), own[chosen], points)
 
-        yield GaussianMixture(
-            log_weights,
-            moments,
-            lambda node, x: model.root(row, z[node, None], x),
-            noise=hyperpriors.values("noise", z) if "noise" in hyperpriors.names else None,
-            settings=lambda count, rng: hyperpriors.drawn(draw(row, count, rng)),
-        )
+        def root(own: np.ndarray, node: int, x: np.ndarray) -> np.ndarray:
+            return model.root(row, own[node, None], x)
+
+        def settings(count: int, rng: np.random.Generator) -> dict[str, np.ndarray]:
+            return hyperpriors.drawn(draw(row, count, rng))
+
+        noises = hyperpriors.values("noise", z)
+        for noise in np.unique(noises).tolist():
+            is_own = noises == noise
+            functions = partial(moments, z[is_own]), partial(root, z[is_own])
+            yield GaussianMixture(log_weights[is_own], *functions, noise=noise, settings=settings)
 
 
 class _CollapsedFit:

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..errors import ConvergenceError
-from ..hyperpriors import LARGEST_LATENT
+from ..hyperpriors import LARGEST_LATENT, Hyperpriors
 from ..kernels.compiling import inlined, kernel
 from ..kernels.counter import derive
 from .failures import Failure
@@ -30,6 +30,8 @@ _FIRST_STRIDE = 2 ** (_BITS - 5)
 _MOST_NODES = 2**18  # of one prompt
 _SPARE_DEPTH = 1.0  # in log weight, beyond that of the accuracy
 _UNRESOLVED = -1  # stands in a prompt's `halvings` once it can go no finer
+_NEW, _PROMISING, _HOPELESS = range(3)
+_LONGEST_LOG_STEP = 0.6  # of a setting. Predictions change over so much, even where the evidence is flat
 
 LogEvidence = Callable[[np.ndarray, np.ndarray], np.ndarray]  # from prompts [N] and latents [N, k] to [N]
 
@@ -51,18 +53,24 @@ class _Nodes(NamedTuple):
     rows: np.ndarray
     codes: np.ndarray  # which hold the position along each axis
     heights: np.ndarray  # the log of the prior's density times the evidence
-    tilted: np.ndarray  # the same, times the spread
+    tilted: np.ndarray  # the same for a variance, which grows with each setting in turn: [N, k]
     serials: np.ndarray
-    is_awake: np.ndarray  # False once a coarser lattice has shown that it leads to no weight
+    past: np.ndarray  # what the last coarser lattice made of each
 
     def only(self, chosen: np.ndarray) -> "_Nodes":
         return _Nodes(*(values[chosen] for values in self))
 
 
+class _Aims(NamedTuple):
+    depth: float  # how far below the top a node's height may be, and still count
+    accuracy: float
+    longest_strides: np.ndarray  # [k]
+
+
 def integrate(
     log_evidence: LogEvidence,
-    log_spread: Callable[[np.ndarray], np.ndarray],
-    shape: tuple[int, int],
+    hyperpriors: Hyperpriors,
+    prompts: int,
     accuracy: float,
     extra_halvings: int = 0,
 ) -> Lattice:
@@ -70,14 +78,17 @@ def integrate(
 
     Args:
         log_evidence: Gives the log-likelihood of prompts at latents.
-        log_spread: Gives, for latents [N, k], how much more a node may count in a variance than in a mean.
-        shape: The numbers B of prompts and k of latents.
+        hyperpriors: What the k latents stand for.
+        prompts: B.
         accuracy: The share of the evidence that the rule may get wrong.
         extra_halvings: How many times to halve every step once that is met.
     """
-    prompts, axes = shape
+    axes = len(hyperpriors)
     depth = _SPARE_DEPTH - math.log(accuracy)
-    strides = np.full(shape, _FIRST_STRIDE)
+    strides = np.full((prompts, axes), _FIRST_STRIDE)
+    longest = _FIRST_STRIDE * np.clip(
+        _LONGEST_LOG_STEP / (_FIRST_STEP * hyperpriors.log_slopes), 1 / 16, 1 / 2
+    )
     halvings = np.full(prompts, extra_halvings)
     grid = np.stack(np.meshgrid(*[_FIRST_GRID] * axes), axis=-1).reshape(-1, axes)
     codes = np.tile((grid * _FIRST_STRIDE + 2 ** (_BITS - 1)) @ 2 ** (_BITS * np.arange(axes)), prompts)
@@ -91,9 +102,10 @@ def integrate(
         if not heights.max() < math.inf:
             raise Failure.NOT_FINITE.error()
         serials = np.arange(count, count := count + len(rows))
-        added = _Nodes(rows, codes, heights, heights + log_spread(z), serials, np.ones(len(rows), bool))
+        tilted = heights[:, None] + hyperpriors.log_spreads(z)
+        added = _Nodes(rows, codes, heights, tilted, serials, np.full(len(rows), _NEW))
         nodes = _joined([*growing, added])
-        rows, codes = _next_nodes(nodes, strides, halvings, depth, accuracy)
+        rows, codes = _next_nodes(nodes, strides, halvings, _Aims(depth, accuracy, longest))
         is_growing = np.bincount(rows, minlength=prompts).astype(bool)[nodes.rows]
         finished.append(nodes.only(~is_growing))
         growing = [nodes.only(is_growing)]
@@ -124,20 +136,18 @@ def _as_lattice(nodes: _Nodes, steps: np.ndarray, depth: float) -> Lattice:
         )
     log_volumes = np.log(steps / math.sqrt(math.tau)).sum(axis=1)
     log_weights = np.where(is_possible, nodes.heights + log_volumes[nodes.rows], -np.inf)
-    is_relevant = np.minimum(deficits, tilted) < depth + _SPARE_DEPTH
+    is_relevant = np.minimum(deficits, tilted.min(axis=1)) < depth + _SPARE_DEPTH
     return Lattice(nodes.rows, z, log_weights, nodes.serials, is_relevant, steps)
 
 
-def _next_nodes(
-    nodes: _Nodes, strides: np.ndarray, halvings: np.ndarray, depth: float, accuracy: float
-) -> np.ndarray:
+def _next_nodes(nodes: _Nodes, strides: np.ndarray, halvings: np.ndarray, aims: _Aims) -> np.ndarray:
     """Return the rows and the codes [2, N] of the nodes to evaluate next, and bring the state up to date."""
     starts = nodes.rows.searchsorted(np.arange(len(strides) + 1))
     most = int(np.diff(starts).max())
     neighbours = 2 * strides.shape[1]
     table = np.empty((2 * (neighbours + 1) * most, 2), np.int64)
     out = np.empty((2, neighbours * len(nodes.rows)), np.int64)
-    count = _survey(nodes, starts, strides, halvings, depth, accuracy, table, out)
+    count = _survey(nodes, starts, strides, halvings, aims, table, out)
     if most > _MOST_NODES or (halvings == _UNRESOLVED).any():
         raise Failure.EVIDENCE_ERROR.error(
             ": quadrature cannot resolve the posterior of the settings, as when the data lie far outside the prior"
@@ -160,25 +170,32 @@ def _aliasing(curvature: float) -> float:
     return 2 * math.exp(-2 * math.pi**2 / curvature) if curvature > 0.5 else 0.0
 
 
+@inlined
+def _hope(lower_drop: float, upper_drop: float) -> float:
+    """Return how far the parabola through a node and its neighbours rises above it, if it is the highest."""
+    is_crest = lower_drop > 0 and upper_drop > 0
+    return (lower_drop - upper_drop) ** 2 / (8 * (lower_drop + upper_drop)) if is_crest else 0.0
+
+
 @kernel
 def _survey(
     nodes: _Nodes,
     starts: np.ndarray,
     strides: np.ndarray,
     halvings: np.ndarray,
-    depth: float,
-    accuracy: float,
+    aims: _Aims,
     table: np.ndarray,
     out: np.ndarray,
 ) -> int:
     """List in `out` the missing neighbours of promising nodes. A prompt that has none may halve its steps.
 
-    A node is promising if it has weight, or if it is a peak: a narrow mode may hide between its neighbours.
+    A node is promising if it has weight, or if a narrow ridge that does could hide between its neighbours.
     """
     axes = strides.shape[1]
     drops = np.empty((axes, 2))  # from a node to its neighbours, or NaN for one that is missing
     errors = np.empty(axes)
-    is_promising = np.empty(len(nodes.rows), np.bool_)
+    tilted_tops = np.empty(axes)
+    verdicts = np.empty_like(nodes.past)
     count = 0
     for prompt in range(len(strides)):
         first = starts[prompt]
@@ -186,7 +203,8 @@ def _survey(
         if first == stop or not nodes.heights[first:stop].max() > IMPOSSIBLE:
             continue
         top = nodes.heights[first:stop].max()
-        tilted_top = nodes.tilted[first:stop].max()
+        for axis in range(axes):
+            tilted_tops[axis] = nodes.tilted[first:stop, axis].max()
         size = 2 * (2 * axes + 1) * (stop - first)
         table[:size] = -1
         for node in range(first, stop):
@@ -199,10 +217,12 @@ def _survey(
             errors[:] = 0.0
             mass = 0.0
             for node in range(first, stop):
-                is_promising[node] = False
-                if not nodes.is_awake[node] or nodes.heights[node] == IMPOSSIBLE:
+                verdicts[node] = _HOPELESS
+                if nodes.past[node] == _HOPELESS or nodes.heights[node] == IMPOSSIBLE:
                     continue
                 is_peak = True
+                hope = 0.0
+                least_tilted = np.inf  # deficit
                 for axis in range(axes):
                     for side in range(2):
                         code = nodes.codes[node] + (2 * side - 1) * (strides[prompt, axis] << _BITS * axis)
@@ -211,11 +231,14 @@ def _survey(
                             nodes.heights[node] - nodes.heights[other] if other >= 0 else np.nan
                         )
                         is_peak &= not drops[axis, side] < 0
+                    hope += _hope(drops[axis, 0], drops[axis, 1])
+                    least_tilted = min(least_tilted, tilted_tops[axis] - nodes.tilted[node, axis])
                 deficit = top - nodes.heights[node]
-                if not is_peak and min(deficit, tilted_top - nodes.tilted[node]) > depth:
+                if min(deficit - hope, least_tilted) <= aims.depth:
+                    verdicts[node] = _PROMISING
+                elif not is_peak and nodes.past[node] == _NEW:
                     continue
 
-                hope = 0.0  # how far the parabolas through a peak rise above it
                 for axis in range(axes):
                     for side in range(2):
                         if np.isnan(drops[axis, side]):
@@ -227,17 +250,16 @@ def _survey(
                                 table[slot, 0] = out[1, count] = code
                                 out[0, count] = prompt
                                 count += 1
-                    curvature = drops[axis, 0] + drops[axis, 1]
-                    if is_peak and curvature > 0:
-                        hope += (drops[axis, 0] - drops[axis, 1]) ** 2 / (8 * curvature)
-                is_promising[node] = min(deficit - hope, tilted_top - nodes.tilted[node]) <= depth
                 if count == listed:
                     mass += math.exp(-deficit)
                     for axis in range(axes):
                         errors[axis] += math.exp(min(hope - deficit, 0.0)) * _aliasing(drops[axis].sum())
-            if count > listed or not _halve(strides[prompt], halvings[prompt:], errors, accuracy * mass):
+            for axis in range(axes):
+                if strides[prompt, axis] > aims.longest_strides[axis]:
+                    errors[axis] = np.inf
+            if count > listed or not _halve(strides[prompt], halvings[prompt:], errors, aims.accuracy * mass):
                 break
-            nodes.is_awake[first:stop] = is_promising[first:stop]
+            nodes.past[first:stop] = verdicts[first:stop]
     return count
 
 

@@ -105,7 +105,7 @@ class SettingsSolver(Solver):
             settings = self._draw_settings(batch[np.array([row])], refinement)
             mixtures = []
             for node in np.flatnonzero((rows == row) & lattice.is_relevant):
-                noise = self.prior.hyperpriors.drawn(lattice.z[node, None]).get("noise")
+                noise = self.prior.hyperpriors.values("noise", lattice.z[node, None]).item()
                 for it in answers.distribution[node](answers.place[node]):
                     log_weights = it.log_weights + log_masses[node]
                     mixtures.append(replace(it, log_weights=log_weights, noise=noise, settings=settings))
@@ -117,8 +117,7 @@ class SettingsSolver(Solver):
     def _integrate(self, batch: Batch, refinement: int, extra_halvings: int = 0) -> tuple[Lattice, _Answers]:
         accuracy = ACCURACY * self.tolerance**2 if self.is_exact else _SAMPLED_ACCURACY * self.tolerance
         evaluations = _Evaluations(self, batch, refinement)
-        shape = len(batch.y), self.axes
-        lattice = integrate(evaluations, self.prior.hyperpriors.log_spread, shape, accuracy, extra_halvings)
+        lattice = integrate(evaluations, self.prior.hyperpriors, len(batch.y), accuracy, extra_halvings)
         return lattice, _reordered(evaluations.rounds, lattice.serials)
 
     def _draw_settings(self, prompt: Batch, refinement: int) -> Any:

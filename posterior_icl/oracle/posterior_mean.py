@@ -20,6 +20,7 @@ from ..streams import Seed, generator
 from ..threads import extremes
 from .distribution import Distribution, Part
 from .estimator import OnePromptRegressor
+from .pointwise import PointwiseDistribution
 from .posterior import Posterior
 from .prior_draws import PriorMethod
 from .refinement import AutoMethod
@@ -195,9 +196,8 @@ class PosteriorMean(OnePromptRegressor):
             raise ValueError('quantiles, draws and densities need method="auto"')
 
         def visit(row: int, key: int, parts: list[Part]) -> None:
-            result[row] = read(
-                row, Distribution(parts, prompts.x_query[row], generator(int(key) % 2**63, "oracle"))
-            )
+            rng = generator(int(key) % 2**63, "oracle")
+            result[row] = read(row, PointwiseDistribution(parts, prompts.x_query[row], rng))
 
         method = AutoMethod(
             self.prior, max(tolerance, MIN_TOLERANCE), self._most_draws() or math.inf, self.seed

@@ -8,6 +8,7 @@ import numpy as np
 from ..inference import Batch
 from ..inference.collapsed import GaussianModel
 from ..inference.kernel_regression import KernelRegression
+from ..inference.spectrum import Spectrum
 from ..kernels import Array, Backend
 
 
@@ -17,45 +18,46 @@ class SpectralModel(GaussianModel):
     def __init__(self, prior: Any, batch: Batch) -> None:
         super().__init__(prior, batch)
         # On the host, since a GPU takes the matrices one at a time.
-        left, self._singular_values, self._axes = np.linalg.svd(batch.x, full_matrices=False)
-        self._projections = (batch.y[:, None] @ left)[:, 0]
-        residuals = batch.y - (left @ self._projections[..., None])[..., 0]
-        self._spare_examples = batch.y.shape[1] - left.shape[2]
-        self._residual_squares = np.vecdot(residuals, residuals) * bool(self._spare_examples)
+        left, singular_values, self._axes = np.linalg.svd(batch.x, full_matrices=False)
+        self._spectra = Spectrum.of(left, singular_values**2, batch.y)
 
     def values_per_node(self, points: int) -> int:
         return 4 * (self.prior.dim + points)
 
-    def _variances(self, rows: np.ndarray, z: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Return the variance of a weight and of the noise [N, 1], and that of y along each axis [N, rank]."""
-        weight, noise = (self.prior.hyperpriors.values(it, z)[:, None] ** 2 for it in ("scale", "noise"))
-        return weight, noise, weight * self._singular_values[rows] ** 2 + noise
+    def _at(self, rows: np.ndarray, z: np.ndarray) -> tuple[Spectrum, np.ndarray, np.ndarray]:
+        """Return each node's spectrum, and the variances [N] of a weight and of the noise."""
+        signal, noise = (self.prior.hyperpriors.values(it, z) ** 2 for it in ("scale", "noise"))
+        return Spectrum(*(values[rows] for values in self._spectra)), signal, noise
 
     def log_evidence(self, rows: np.ndarray, z: np.ndarray) -> np.ndarray:
-        _, noise, totals = self._variances(rows, z)
-        along = (self._projections[rows] ** 2 / totals + np.log(math.tau * totals)).sum(axis=1)
-        across = self._residual_squares[rows] / noise[:, 0] + self._spare_examples * np.log(
-            math.tau * noise[:, 0]
+        spectrum, signal, noise = self._at(rows, z)
+        return spectrum.log_evidence(self.batch.y.shape[1], signal, noise)
+
+    def _weights(self, rows: np.ndarray, z: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Return the weights' means and variances [N, rank] along the axes, and their variance [N, 1] across."""
+        spectrum, signal, noise = self._at(rows, z)
+        gains = signal[:, None] / spectrum.variances(signal, noise)
+        return (
+            gains * np.sqrt(spectrum.eigenvalues) * spectrum.projections,
+            gains * noise[:, None],
+            signal[:, None],
         )
-        return -0.5 * (along + across)
 
     def moments(self, rows: np.ndarray, z: np.ndarray, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        weight, noise, totals = self._variances(rows, z)
-        weight_means = weight * self._singular_values[rows] * self._projections[rows] / totals
-        weight_variances = weight * (noise / totals)
+        means, along, across = self._weights(rows, z)
         mean, variance = np.empty((2, len(rows), points.shape[1]))
         prompts, starts = np.unique(rows, return_index=True)
         for row, start, stop in zip(prompts, starts, [*starts[1:], len(rows)], strict=True):
             seen, unseen = self._split(row, points[row])
             own = slice(start, stop)
-            mean[own] = weight_means[own] @ seen.T
-            variance[own] = weight_variances[own] @ seen.T**2 + weight[own] * np.vecdot(unseen, unseen)
+            mean[own] = means[own] @ seen.T
+            variance[own] = along[own] @ seen.T**2 + across[own] * np.vecdot(unseen, unseen)
         return mean, variance
 
     def root(self, row: int, z: np.ndarray, points: np.ndarray) -> np.ndarray:
-        weight, noise, totals = self._variances(np.array([row]), z)
+        _, along, across = self._weights(np.array([row]), z)
         seen, unseen = self._split(row, points)
-        return np.sqrt(weight) * np.hstack([seen * np.sqrt(noise / totals), unseen])
+        return np.hstack([seen * np.sqrt(along), unseen * np.sqrt(across)])
 
     def _split(self, row: int, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return the coordinates of points [P, d] along the examples' axes, and what is left of them."""

@@ -185,6 +185,27 @@ def test_joint_draws_have_the_posterior_mean_and_covariance(engine):
         assert (np.abs(errors.mean(axis=0)) < 4.5 * errors.std(axis=0) / math.sqrt(len(gaps))).all()
 
 
+@engines
+def test_quantiles_and_densities_are_exact_even_in_a_mixture(engine):
+    components = [SMALL, replace(SMALL, depth=1, noise=0.5)]
+    prompt = prompts(SMALL.sample(1, 6, 4), 0)
+    expected = [EveryTree(each, *prompt) for each in components]
+    shares = softmax([each.log_evidence for each in expected])
+    weights = np.concatenate([share * each.weights for share, each in zip(shares, expected, strict=True)])
+    oracle = PosteriorMean(Mixture(components), **engine)
+
+    def of_response(method, values):
+        pairs = zip(expected, components, strict=True)
+        return weights @ np.concatenate([method(it.at_queries(prior.noise), values) for it, prior in pairs])
+
+    for level in (1e-4, 0.5, 0.95):
+        found = oracle.quantiles(*prompt, level, noise=True)
+        np.testing.assert_allclose(of_response(lambda it, y: it.cdf(y), found), level, rtol=1e-6)
+    y_query = np.array([-9.0, -1.0, 0.3, 4.0])
+    densities = of_response(lambda it, y: it.pdf(y), y_query)
+    np.testing.assert_allclose(oracle.log_density(*prompt, y_query), np.log(densities), atol=1e-6)
+
+
 def test_each_point_has_its_exact_gaussians():
     x, y, x_query = prompts(SMALL.sample(1, 6, 3))
     (mixture,) = condition(SMALL, x, y, x_query).distribution(0)

@@ -19,7 +19,8 @@ from ..draws import Draws
 from ..label_solvers import ProcessLabelSolver
 from ..responses import USUAL_NOISE, TakesLikelihood
 from .embedding import embedded, node_settings
-from .regression import GaussianProcessSolver, ProcessModel
+from .model import ProcessModel
+from .regression import GaussianProcessSolver
 
 MAX_DIM = 1024
 MAX_POINTS = 2**14
