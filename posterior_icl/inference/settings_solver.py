@@ -94,8 +94,9 @@ class SettingsSolver(Solver):
         pooled = pool_nodes(groups[order], log_weights, means, answers.variance[order // runs], runs, prompts)
 
         heaviest = np.lexsort((-shares, rows))[rows.searchsorted(np.arange(prompts)), None]
+        inverse_ess = np.bincount(rows, shares**2 / np.maximum(answers.ess, 1))[:, None]
         diagnostics = Diagnostics(
-            ess=1 / (np.bincount(rows, shares**2 / (answers.ess + TINY))[:, None] + TINY),
+            ess=math.inf if self.is_exact else 1 / (inverse_ess + TINY),
             missed_mode=np.bincount(rows, shares * answers.missed_mode)[:, None],
             lack_of_fit=answers.lack_of_fit[heaviest],
             surplus=answers.surplus[heaviest],

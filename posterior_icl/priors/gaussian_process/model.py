@@ -17,6 +17,7 @@ from .shared_factors import SharedFactors
 
 MAX_EXAMPLES_WITH_HYPERPRIORS = 2**12
 
+_MOST_UNSHARED = 100  # examples; up to here a factor at each node costs less than an eigendecomposition shared
 _HARMLESS_FLOOR = 0.01  # the mean change in log evidence, from doubling the least variance of the noise
 
 
@@ -29,7 +30,7 @@ class ProcessModel(GaussianModel):
         self._floor = max(n, 1) / MAX_PRECISION  # of the noise's variance over the process's
         self._is_in_lanes = batch.backend is HOST and n <= processes.MOST_EXAMPLES
         repeats_lengthscales = self.is_on_lattice(prior) and {"noise", "scale"} & set(prior.hyperpriors.names)
-        is_shared = batch.backend is HOST and not self._is_in_lanes and repeats_lengthscales
+        is_shared = batch.backend is HOST and n > _MOST_UNSHARED and repeats_lengthscales
         self._shared = SharedFactors(prior, batch) if is_shared else None
 
     @staticmethod
