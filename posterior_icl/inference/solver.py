@@ -2,8 +2,8 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar
 
 import numpy as np
@@ -72,6 +72,7 @@ class GaussianMixture:
             that LLᵀ is their covariance. It is None if the variances are zero.
         group_size: How many consecutive processes share a covariance.
         component: The component, among those of the solver, that the processes belong to.
+        settings: For each setting that has a hyperprior, its latents [S] or [S, dim].
 
     Example:
         >>> import numpy as np
@@ -87,27 +88,32 @@ class GaussianMixture:
     root: Callable[[int, np.ndarray], np.ndarray] | None = None
     group_size: int = 1
     component: int = 0
+    settings: Mapping[str, np.ndarray] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
 class Diagnostics:
-    """What a sampler knows of its own quality. Each field broadcasts to [B, C], for C components.
+    """What a solver knows of its own answer. Each field broadcasts to [B, C], for C components.
 
     Args:
         ess: The effective sample size, over all the replicates.
         missed_mode: The share of the posterior that may lie in modes that were missed, or True for all of it.
         lack_of_fit: How many times larger the residual variance is than the noise explains. If it is
             above 1 for the likeliest component, it goes to `Solver.plans`.
+        surplus: For a prior without noise, how many examples are fitted exactly with no freedom left to do
+            so. As a noise σ goes to 0 the evidence behaves like C (√(2π) σ)^(-surplus), and the solver's
+            `log_evidence` is log C, or -inf with finite moments if no task fits.
 
     Example:
         >>> from posterior_icl.inference import Diagnostics
         >>> Diagnostics()  # those of an exact posterior
-        Diagnostics(ess=inf, missed_mode=False, lack_of_fit=1.0)
+        Diagnostics(ess=inf, missed_mode=False, lack_of_fit=1.0, surplus=0)
     """
 
     ess: Any = math.inf
     missed_mode: Any = False
     lack_of_fit: Any = 1.0
+    surplus: Any = 0
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,8 @@ class Posterior:
         std: Its posterior standard deviation, without the noise, [B, q].
         mc_error: The Monte Carlo standard error of `mean`, [B, q]. It is 0 for an exact posterior.
         ess: The effective sample size, [B]. It is infinite for an exact posterior.
-        log_evidence: The log density of y given x, [B].
+        log_evidence: The log density of y given x, [B]. It is +inf if a prior without noise fits more
+            examples than its tasks have the freedom to fit by chance.
         component_probs: The posterior probability of each of `prior.components`, [B, components].
 
     Example:

@@ -17,6 +17,7 @@ from ..inference.smc import TINY
 from ..inference.solver import PROBES
 from ..kernels import Backend
 from ..kernels.numba_backend import prompt_keys
+from ..likelihoods import NoNoise
 from ..priors import Prior
 from ..priors.inputs import probe_generator
 from ..prompts import Prompts
@@ -63,6 +64,7 @@ class AutoMethod:
         self.tolerance = tolerance
         self._most_draws = most_draws
         self._solvers = Solvers(prior, tolerance)
+        self._is_noiseless = any(isinstance(each.likelihood, NoNoise) for each in prior.components)
         self._probes = prior.draw_inputs(probe_generator(), 0 if self._solvers.are_exact else PROBES)
         self._key = int(keys(generator(seed, "oracle"), 1)[0])
 
@@ -81,11 +83,14 @@ class AutoMethod:
             """Solve, keep the answers, and return jobs for the prompts that need another attempt."""
             batch = self._batch(backend, prompts, job)
             solution = self._solvers.condition(batch, job.plans, job.refinement)
+            if self._is_noiseless:
+                _check_fitted(job.rows[~solution.has_mass.any(axis=1)], prompts)
             replicates = Replicates(solution.log_mass, solution.ess)
             moments = replicates.moments(solution.mean, solution.variance)
             is_done, later = self._judge(prompts, job, solution, replicates, moments, shortfalls)
             pointwise[:, job.rows, job.queries] = moments[..., len(self._probes) :]
-            by_prompt[:, job.rows] = replicates.ess, replicates.log_evidence
+            log_evidence = np.where(solution.top_surplus > 0, np.inf, replicates.log_evidence)
+            by_prompt[:, job.rows] = replicates.ess, log_evidence
             component_probs[job.rows] = replicates.component_probs
             if visit:
                 for position in np.flatnonzero(is_done).tolist():
@@ -223,3 +228,13 @@ class AutoMethod:
             workers = workers if is_slow or len(job.rows) > fewest else 1
         parts = tapering_slices(len(job.rows), largest, workers, fewest)
         return [replace(job.only(part), queries=slice(*ends)) for part in parts for ends in pairwise(edges)]
+
+
+def _check_fitted(misfits: np.ndarray, prompts: Prompts) -> None:
+    """Raise `ValueError` if there are any rows that no task of a prior without noise fits."""
+    if len(misfits):
+        prompt = f"prompt {misfits[0]}" if prompts.batched else "the prompt"
+        raise ValueError(
+            f"no task of the prior fits the {prompts.y.shape[1]} example(s) of {prompt} exactly, as noise=0 "
+            "requires; if the data are noisy, coarsely rounded or from elsewhere, give the prior some noise"
+        )

@@ -44,8 +44,19 @@ class Solution:
     ess: np.ndarray  # [B, C]
     missed_mode: np.ndarray  # [B, C]
     lack_of_fit: np.ndarray  # [B, C]
+    surplus: np.ndarray  # [B, C]
     evidence_slack: np.ndarray  # [B]
     answers: list[_Answer]
+
+    @property
+    def has_mass(self) -> np.ndarray:
+        """Whether each component [B, C] could have given the prompt."""
+        return (self.log_mass != -np.inf).any(axis=2)
+
+    @property
+    def top_surplus(self) -> np.ndarray:
+        """The highest surplus [B] of a component that fits. Above 0, the evidence is infinite."""
+        return (self.surplus * self.has_mass).max(axis=1)
 
     def solvers_of(self, is_chosen: np.ndarray) -> list[tuple[Solver, Hashable]]:
         """Return the solvers that any of some prompts [B] needed, each with its plan."""
@@ -60,11 +71,12 @@ class Solution:
                     f"{type(member.solver).__name__} gives no distribution, which quantiles, joint draws and "
                     "densities need"
                 )
-            for mixture in conditioned.distribution(int(rows.searchsorted(row))) if row in rows else ():
-                own = mixture.component
-                parts.append(
-                    Part(mixture, member.log_weights[own], member.likelihoods[own], member.solver.is_exact)
-                )
+            has_mass = (self.log_mass[row, member.components] != -np.inf).any(axis=1)
+            mixtures = conditioned.distribution(int(rows.searchsorted(row))) if has_mass.any() else ()
+            for mixture in mixtures:
+                if has_mass[own := mixture.component]:
+                    likelihood = member.likelihoods[own]
+                    parts.append(Part(mixture, member.log_weights[own], likelihood, member.solver.is_exact))
         return parts
 
 
@@ -110,6 +122,7 @@ class Solvers:
             ess=np.ones(shape),
             missed_mode=np.zeros(shape),
             lack_of_fit=np.ones(shape),
+            surplus=np.zeros(shape),
             evidence_slack=np.ones(prompts),
             answers=[],
         )
@@ -118,12 +131,16 @@ class Solvers:
             rows = np.arange(prompts)
             if solution.answers and not member.solver.is_exact:
                 rivals = log_sum_exp(solution.log_mass.reshape(prompts, -1)) - log_sum_exp(member.log_weights)
+                rivals[solution.top_surplus > 0] = np.inf
                 rows = np.flatnonzero(~(rivals - NEGLIGIBLE_EVIDENCE > (n and n * member.log_peak)))
                 own = replace(own, rival_log_evidence=rivals)[rows]
             if len(rows):
                 self._record(
                     solution, _Answer(member, plan, rows, member.solver.condition(own, refinement)), own
                 )
+        if solution.surplus.any():
+            # As the noise goes to 0, a component of higher surplus outweighs the others without bound.
+            solution.log_mass[solution.surplus < solution.top_surplus[:, None]] = -np.inf
         return solution
 
     def _record(self, solution: Solution, answer: _Answer, batch: Batch) -> None:
