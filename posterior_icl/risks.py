@@ -12,10 +12,21 @@ import numpy as np
 
 Strata = Sequence[tuple[float, np.ndarray]]  # independent samples, each with its weight in the mean
 
+_ROUNDING = 1e-9  # of the size of g: what float64 may lose in solving an ill-conditioned prompt exactly
+
 
 def mean_squares(values: np.ndarray) -> np.ndarray:
     """Reduce [B, q] to one mean square a prompt, since the queries of a prompt are not independent."""
     return np.mean(values**2, axis=1)
+
+
+def squared_errors(prediction: np.ndarray, target: np.ndarray) -> np.ndarray:
+    """Return each prompt's mean squared difference [B], as exactly 0 if it is only rounding error.
+
+    Without noise, a prompt can determine g. A ratio of the rounding errors that remain would mean nothing.
+    """
+    errors = mean_squares(prediction - target)
+    return np.where(errors <= _ROUNDING**2 * mean_squares(target), 0.0, errors)
 
 
 def oracle_distances(prediction: np.ndarray, oracle_mean: np.ndarray, mc_variance: np.ndarray) -> np.ndarray:
@@ -29,7 +40,7 @@ def oracle_distances(prediction: np.ndarray, oracle_mean: np.ndarray, mc_varianc
     Returns:
         An array [B]. A value may be negative, since clipping each would bias their mean.
     """
-    gap = mean_squares(prediction - oracle_mean)
+    gap = squared_errors(prediction, oracle_mean)
     # The oracle's Monte Carlo error inflates every gap but that of an exact copy.
     return np.where(gap == 0, 0, gap - mc_variance)
 

@@ -9,11 +9,12 @@ import pandas as pd
 
 from ..bench.attempts import named_prompts
 from ..bench.betting import p_value
-from ..bench.intervals import UNKNOWN, Estimate, mean_estimate
-from ..bench.oracle_check import MOST_UNCONVERGED, excess_gains, is_far_below
+from ..bench.intervals import UNKNOWN, ZERO, Estimate, mean_estimate
+from ..bench.oracle_check import MOST_UNCONVERGED, excess_gains, is_determined, is_far_below
 from ..bench.shards import Cell
 from ..bench.verdicts import FAIL, INCONCLUSIVE, PASS
 from ..bench.work import Arrays
+from ..likelihoods import NoNoise
 from ..priors import Prior
 from ..risks import mean_and_error
 from .chains import family_of
@@ -61,6 +62,9 @@ def _row(cell: Cell, measures: Arrays, tolerance: float) -> dict[str, object]:
     variance = _estimate(measures["claimed_error"][measures["converged"]])
     histograms = _ranked(measures)
     remarks = [obstacle or _chainless_note(cell.case.prior), *_gaps_in_the_tests(measures, has_bounds)]
+    if is_determined(cell.case.prior, [(1.0, measures["error"])], [(1.0, measures["claimed_error"])]):
+        lower = upper = gap = risk = ZERO
+        remarks[0] = "the examples determined g on every prompt, so the Bayes risk is 0"
     if gap.value > _WIDE_GAP * max(upper.value, variance.value) and not (findings or doubts):
         remarks.append("the bounds are far apart: slow chains need more steps, or the oracle is not the best")
     if upper.high == math.inf:
@@ -134,7 +138,11 @@ def _doubts(measures: Arrays) -> list[str]:
 
 def _without_chain(prior: Prior) -> list[str]:
     pairs = zip(prior.components, prior.weights, strict=True)
-    return [type(component).__name__ for component, weight in pairs if weight and not family_of(component)]
+    return [_name(component) for component, weight in pairs if weight and not family_of(component)]
+
+
+def _name(component: Prior) -> str:
+    return type(component).__name__ + (" with noise=0" if isinstance(component.likelihood, NoNoise) else "")
 
 
 def _obstacle_to_chains(prior: Prior, measures: Arrays) -> str:

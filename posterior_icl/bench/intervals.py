@@ -39,6 +39,8 @@ class Estimate:
 
 
 UNKNOWN = Estimate(math.nan, math.nan, math.nan, math.nan)
+ZERO = Estimate(0.0, 0.0, 0.0, 0.0)
+INFINITE = Estimate(math.inf, math.nan, math.inf, math.inf)
 
 
 def tail_shape(values: np.ndarray) -> float:

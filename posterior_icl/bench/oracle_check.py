@@ -8,6 +8,8 @@ import numpy as np
 import pandas as pd
 
 from ..inference.smc import TINY
+from ..likelihoods import NoNoise
+from ..priors import Prior
 from ..risks import Strata, mean_and_error
 from .betting import p_value
 from .intervals import mean_estimate
@@ -40,6 +42,17 @@ class OracleCheck:
 def is_distrusted(risks: pd.DataFrame) -> pd.Series:
     """Tell, for each row of risks.csv, whether the check at its length was adverse."""
     return risks.get("oracle_check", pd.Series("", risks.index)).isin(_ADVERSE)
+
+
+def is_determined(prior: Prior, errors: Strata, claimed: Strata) -> bool:
+    """Tell whether the examples determined g on every prompt, so that the Bayes risk is exactly 0.
+
+    With any noise it is not, even if the errors are all 0: it then comes from prompts too rare to be seen.
+    """
+    pairs = zip(prior.components, prior.weights, strict=True)
+    if not all(isinstance(component.likelihood, NoNoise) for component, weight in pairs if weight):
+        return False
+    return not any(values.any() for _, values in errors) and not any((it > 0).any() for _, it in claimed)
 
 
 def excess_gains(errors: np.ndarray, claimed: np.ndarray) -> np.ndarray:

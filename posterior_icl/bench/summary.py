@@ -8,14 +8,16 @@ import pandas as pd
 
 from ..risks import mean_and_error
 from .intervals import (
+    INFINITE,
     TAIL_ALLOWANCE,
     UNKNOWN,
+    ZERO,
     Estimate,
     distance_estimate,
     ratio_estimate,
     risk_estimates,
 )
-from .oracle_check import OracleCheck, checks_of, is_distrusted
+from .oracle_check import OracleCheck, checks_of, is_determined, is_distrusted
 from .samples import Sample, is_unconverged
 from .scoring import ORACLE, ORACLES, Scores
 from .shards import Cell
@@ -24,6 +26,7 @@ from .unconverged import count_unconverged, unconverged_note, widened
 _COPY_DISTANCE = 1e-7  # times the oracle's risk; a predictor this close on every prompt is the oracle
 _CONDITIONAL = ["conditional_risk", "conditional_risk_se", "conditional_risk_low", "conditional_risk_high"]
 _DENSITY = ["log_loss", "excess_log_loss", "excess_log_loss_se"]
+_DETERMINED = "the examples determined g on every prompt, so the Bayes risk is 0: read risk, not bayes_ratio"
 
 
 def risk_table(
@@ -55,6 +58,9 @@ def troubled_rows(risks: pd.DataFrame) -> pd.DataFrame:
 
 def _risk_row(sample: Sample, predictor: str, check: OracleCheck, remark: str | None) -> dict[str, object]:
     estimates = _estimates(sample, predictor)
+    oracle_scores = sample.values(ORACLE, "error"), sample.values(ORACLE, "claimed_error")
+    if has_no_bayes_risk := is_determined(sample.case.prior, *oracle_scores):
+        estimates = _without_bayes_risk(estimates)
     excess_log_loss = _excess_log_loss(sample, predictor)
     if check.is_adverse:  # all else is measured from the oracle, and would be read as a distance from Bayes
         estimates = dict.fromkeys(estimates, UNKNOWN) | {"risk": estimates["risk"]}
@@ -75,7 +81,8 @@ def _risk_row(sample: Sample, predictor: str, check: OracleCheck, remark: str | 
     for name, estimate in estimates.items():
         row[f"{name}_low"] = estimate.low
         row[f"{name}_high"] = estimate.high
-    notes = _check_note(check, sample.n), unconverged_note(sample, predictor), remark
+    notes = [_check_note(check, sample.n), unconverged_note(sample, predictor), remark]
+    notes += [_DETERMINED] if has_no_bayes_risk else []
     row["note"] = "; ".join(filter(None, [*notes, _open_note(estimates), _density_note(log_loss)]))
     row["oracle_check"] = check.verdict
     row["unconverged"] = count_unconverged(sample, predictor)
@@ -99,6 +106,13 @@ def _estimates(sample: Sample, predictor: str) -> dict[str, Estimate]:
     return widened(sample, predictor, estimates, is_copy)
 
 
+def _without_bayes_risk(estimates: dict[str, Estimate]) -> dict[str, Estimate]:
+    """Return the estimates beside a Bayes risk that is known to be 0, and so has no tail to allow for."""
+    if estimates["risk"].value:
+        return estimates | {"bayes_ratio": INFINITE}
+    return {name: ZERO if estimate.value == 0 else estimate for name, estimate in estimates.items()}
+
+
 def _excess_log_loss(sample: Sample, predictor: str) -> tuple[float, float]:
     pairs = zip(sample.values(predictor, "log_loss"), sample.strata, strict=True)
     excess = []
@@ -119,7 +133,7 @@ def _check_note(check: OracleCheck, n: int) -> str:
 
 
 def _open_note(estimates: Mapping[str, Estimate]) -> str:
-    names = [name for name, estimate in estimates.items() if estimate.high == math.inf]
+    names = [name for name, estimate in estimates.items() if estimate.low < estimate.high == math.inf]
     return f"open interval for {', '.join(names)}: too few prompts to bound the tail" if names else ""
 
 

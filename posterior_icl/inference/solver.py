@@ -14,6 +14,8 @@ REPLICATES = 16  # independent runs of a sampler; their spread gives its error t
 PROBES = 32  # fixed points, at the start of `x_query`, on which a sampler's error is judged
 WARY_REFINEMENTS = 2  # until then, a poor fit more likely means a missed mode than data from elsewhere
 NEGLIGIBLE_EVIDENCE = 25.0  # a component that trails by this much in log evidence need not be solved
+# The relative error of a prompt's numbers. That of float64 leaves room for the solver's own arithmetic.
+FLOAT32_ROUNDING, FLOAT64_ROUNDING = 2.0**-23, 2.0**-44
 
 _USUAL_VALUES_PER_POINT = 256  # at most; a guess that is too high would solve one prompt many times over
 
@@ -32,6 +34,8 @@ class Batch:
         plan: What `Solver.plans` gave for each of these prompts.
         rival_log_evidence: What other components of a mixture have already reached, [B]. A solver may
             skip a prompt whose own log evidence would be far lower.
+        rounding: The relative error of each prompt's numbers, [B], by which a solver for a prior without
+            noise tells an exact fit. It is that of float32 if the prompt has been through it.
 
     Example:
         >>> import numpy as np
@@ -48,14 +52,16 @@ class Batch:
     backend: Backend = HOST
     plan: Any = None
     rival_log_evidence: Any = -math.inf
+    rounding: Any = FLOAT64_ROUNDING
 
     def __getitem__(self, rows: np.ndarray) -> "Batch":
         """Return the prompts at these increasing positions."""
         if len(rows) == len(self.y):
             return self
-        rivals = np.broadcast_to(self.rival_log_evidence, len(self.y))[rows]
         arrays = {name: getattr(self, name)[rows] for name in ("x", "y", "x_query", "keys")}
-        return replace(self, rival_log_evidence=rivals, **arrays)
+        for name in ("rival_log_evidence", "rounding"):
+            arrays[name] = np.broadcast_to(getattr(self, name), len(self.y))[rows]
+        return replace(self, **arrays)
 
 
 @dataclass(frozen=True)

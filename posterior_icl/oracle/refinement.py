@@ -23,6 +23,7 @@ from ..priors.inputs import probe_generator
 from ..prompts import Prompts
 from ..streams import Seed, generator, keys
 from .distribution import Part
+from .noiseless import solve_exactly
 from .posterior import Posterior
 from .replicates import Replicates
 from .shortfalls import Shortfalls, check_few, shortfall_error
@@ -82,9 +83,8 @@ class AutoMethod:
         def attempt(job: _Job) -> list[_Job]:
             """Solve, keep the answers, and return jobs for the prompts that need another attempt."""
             batch = self._batch(backend, prompts, job)
-            solution = self._solvers.condition(batch, job.plans, job.refinement)
-            if self._is_noiseless:
-                _check_fitted(job.rows[~solution.has_mass.any(axis=1)], prompts)
+            solve = partial(self._solvers.condition, plans=job.plans, refinement=job.refinement)
+            solution = solve_exactly(solve, batch, job.rows, prompts) if self._is_noiseless else solve(batch)
             replicates = Replicates(solution.log_mass, solution.ess)
             moments = replicates.moments(solution.mean, solution.variance)
             is_done, later = self._judge(prompts, job, solution, replicates, moments, shortfalls)
@@ -228,13 +228,3 @@ class AutoMethod:
             workers = workers if is_slow or len(job.rows) > fewest else 1
         parts = tapering_slices(len(job.rows), largest, workers, fewest)
         return [replace(job.only(part), queries=slice(*ends)) for part in parts for ends in pairwise(edges)]
-
-
-def _check_fitted(misfits: np.ndarray, prompts: Prompts) -> None:
-    """Raise `ValueError` if there are any rows that no task of a prior without noise fits."""
-    if len(misfits):
-        prompt = f"prompt {misfits[0]}" if prompts.batched else "the prompt"
-        raise ValueError(
-            f"no task of the prior fits the {prompts.y.shape[1]} example(s) of {prompt} exactly, as noise=0 "
-            "requires; if the data are noisy, coarsely rounded or from elsewhere, give the prior some noise"
-        )

@@ -1,8 +1,7 @@
 """The exact posterior of Gaussian weights, dense or on an unknown support."""
 
-import itertools
 import math
-from functools import lru_cache, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,60 +11,60 @@ from ..errors import LimitError
 from ..inference import Batch, Conditioned, GaussianMixture, Particles, Solver
 from ..inference.gaussian import MAX_EXPANDED
 from ..kernels import Array, Backend
-from .coefficients import QR_EXAMPLES, WeightSolver
+from .interpolation import InterpolationSolver
+from .weights import SupportSolver
 
 _MAX_CONDITION = 1e12  # of a pivot; rounding then moves the variance by under 1e-3
-_ARRAYS_A_SUPPORT = 6  # of the size of its covariance, that the solver holds at once
 
 
 def weight_solver(prior: Any, tolerance: float) -> Solver:
     """Return the solver for `nonzeros` of `dim` weights, each N(0, `scale`²), with this `noise`."""
-    return RidgeSolver(prior, tolerance)
+    return (RidgeSolver if prior.noise else InterpolationSolver)(prior, tolerance)
 
 
-@lru_cache(maxsize=8)
-def _supports(dim: int, nonzeros: int) -> tuple[np.ndarray, np.ndarray]:
-    """Return each support [S, s], and the flat positions of its block in a d × d matrix [S s²]."""
-    supports = np.array(list(itertools.combinations(range(dim), nonzeros)))
-    return supports, (supports[:, :, None] * dim + supports[:, None]).ravel()
-
-
-class RidgeSolver(WeightSolver):
+class RidgeSolver(SupportSolver):
     """A ridge regression on each of the S supports of size s that the prior allows."""
-
-    def values_per_prompt(self, plan: Any, n: int, points: int, refinement: int) -> int:
-        dim = self.prior.dim
-        blocks = math.comb(dim, self.prior.nonzeros) * self.prior.nonzeros**2
-        return _ARRAYS_A_SUPPORT * blocks + (dim + 1) * (min(n, QR_EXAMPLES) + dim)
 
     def condition(self, batch: Batch, refinement: int) -> Conditioned:
         backend = batch.backend
-        count, n, dim = batch.x.shape
-        supports, cells = map(backend.constant, _supports(dim, self.prior.nonzeros))
+        n = batch.y.shape[1]
         factors = self.residual_factors(batch)
         log_weights, means, precision_factors = self._fit(backend, factors, n)
         by_support = Particles(log_weights)
+        identity = backend.xp.broadcast_to(backend.put(np.eye(self.prior.nonzeros)), precision_factors.shape)
+        covariances = backend.solve(precision_factors, identity)
+        mean, covariance = self._mixed_moments(backend, by_support.weights, means, covariances)
+        g_mean, g_variance = self.moments(batch, mean, covariance)
+        return Conditioned.exact(
+            by_support.log_total, g_mean, g_variance, partial(self._distribution, backend, factors, n)
+        )
+
+    def _mixed_moments(
+        self, backend: Backend, weights: Array, means: Array, covariances: Array
+    ) -> tuple[Array, Array]:
+        """Return the mean [B, d] and covariance [B, d, d] of w.
+
+        The supports have `weights` [B, S] that sum to 1, `means` [B, S, s] and `covariances` [B, S, s, s].
+        """
+        count = len(weights)
+        dim = self.prior.dim
+        supports, cells = map(backend.constant, self.supports)
 
         def average(values: Array, places: Array, size: int) -> Array:
-            weighted = by_support.weights[..., None] * values.reshape(*log_weights.shape, -1)
+            weighted = weights[..., None] * values.reshape(*weights.shape, -1)
             return backend.scatter_sum(weighted.reshape(count, -1), places, size)
 
         mean = average(means, supports, dim)
         # Kept apart from the covariance within a support, which may be smaller than its rounding error.
         between = average(means[..., None] * means[..., None, :], cells, dim**2).reshape(count, dim, dim)
         between -= mean[..., None] * mean[:, None]
-        identity = backend.xp.broadcast_to(backend.put(np.eye(self.prior.nonzeros)), precision_factors.shape)
-        within = average(backend.solve(precision_factors, identity), cells, dim**2).reshape(count, dim, dim)
-        g_mean, g_variance = self.moments(batch, mean, between + within)
-        return Conditioned.exact(
-            by_support.log_total, g_mean, g_variance, partial(self._distribution, backend, factors, n)
-        )
+        return mean, between + average(covariances, cells, dim**2).reshape(count, dim, dim)
 
     def _fit(self, backend: Backend, factors: Array, n: int) -> tuple[Array, Array, Array]:
         """Return each support's log weight [B, S], mean [B, S, s] and factor of the precision [B S, s, s]."""
         xp = backend.xp
         size = self.prior.nonzeros
-        supports, cells = map(backend.constant, _supports(self.prior.dim, size))
+        supports, cells = map(backend.constant, self.supports)
         shape = len(factors), *supports.shape
         products = factors.mT @ factors
         gram = xp.take(products[:, :-1, :-1].reshape(len(factors), -1), cells, axis=1).reshape(-1, size, size)
@@ -88,7 +87,7 @@ class RidgeSolver(WeightSolver):
 
     def _unexpanded_squares(self, backend: Backend, factors: Array, means: Array) -> Array:
         """Return each support's squared residual and penalty [B, S], without cancellation."""
-        supports = backend.constant(_supports(self.prior.dim, self.prior.nonzeros)[0])
+        supports = backend.constant(self.supports[0])
         squares = (means**2).sum(-1) / self.prior.scale**2
         for rows in slices(len(factors), backend.budget // (factors.shape[1] * math.prod(supports.shape))):
             fitted = (means[rows, :, None] @ factors[rows].mT[:, supports])[:, :, 0]
@@ -96,16 +95,6 @@ class RidgeSolver(WeightSolver):
         return squares
 
     def _distribution(self, backend: Backend, factors: Array, n: int, row: int) -> list[GaussianMixture]:
-        supports, _ = _supports(self.prior.dim, self.prior.nonzeros)
-        log_weights, all_means, factor = self._fit(backend, factors[row : row + 1], n)
-        means = backend.get(all_means[0])
-        roots = backend.get(backend.invert_upper(factor))
-
-        def moments(chosen: np.ndarray, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-            used = x.T[supports[chosen]]
-            return (means[chosen, None] @ used)[:, 0], ((roots[chosen].mT @ used) ** 2).sum(axis=1)
-
-        def root(support: int, x: np.ndarray) -> np.ndarray:
-            return x[:, supports[support]] @ roots[support]
-
-        return [GaussianMixture(backend.get(log_weights[0]), moments, root)]
+        log_weights, means, factor = self._fit(backend, factors[row : row + 1], n)
+        roots = backend.invert_upper(factor)
+        return self.distribution(*map(backend.get, (log_weights[0], means[0], roots)))

@@ -10,7 +10,7 @@ import numpy as np
 from posterior_icl.errors import LimitError
 from posterior_icl.oracle import PosteriorMean
 from posterior_icl.priors import Prior
-from posterior_icl.risks import mean_squares, oracle_distances, reported_mean
+from posterior_icl.risks import mean_squares, oracle_distances, reported_mean, squared_errors
 
 Predictor = Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]
 
@@ -42,11 +42,11 @@ class Validation:
         rows = []
         for n, tasks in self._tasks.items():
             predictions = predictor(tasks.x, tasks.y, tasks.x_query)
-            row = {"n": n, **_columns("risk", mean_squares(predictions - tasks.truth))}
+            row = {"n": n, **_columns("risk", squared_errors(predictions, tasks.truth))}
             if n in self._posteriors:
                 posterior = self._posteriors[n]
                 distances = oracle_distances(predictions, posterior.mean, mean_squares(posterior.mc_error))
-                row |= _columns("bayes_risk", mean_squares(posterior.mean - tasks.truth))
+                row |= _columns("bayes_risk", squared_errors(posterior.mean, tasks.truth))
                 row |= _columns("excess_risk", distances)
             rows.append(row)
         return rows

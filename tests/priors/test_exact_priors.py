@@ -181,7 +181,7 @@ def test_descriptions_and_pickles_keep_the_prior(prior):
 @pytest.mark.parametrize(
     ("build", "error", "message"),
     [
-        (lambda: Linear(noise=0), ValueError, "noise must be"),
+        (lambda: Linear(noise=-1), ValueError, "noise must be"),
         (lambda: SparseLinear(3, 4), ValueError, "nonzeros must be from 1 to dim"),
         (lambda: SparseLinear(100, 10), LimitError, "supports"),
         (lambda: PosteriorMean(Linear(2))([[1e8, 1e8], [1, 2]], [1, 2], [[1, 0]]), LimitError, "float64"),

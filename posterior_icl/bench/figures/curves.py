@@ -56,11 +56,25 @@ def draw_curve(
     panel: Axes, curve: pd.DataFrame, name: str, style: dict[str, Any], has_band: bool = True
 ) -> None:
     """Draw one predictor's column against n."""
+    is_zero = curve[name] == 0
+    if panel.get_yscale() == "log" and is_zero.any():
+        _mark_zeros(panel, curve.loc[is_zero, "n"], style["color"])
+        columns = [name, f"{name}_low", f"{name}_high"]
+        curve = curve.assign(**{column: curve[column].mask(is_zero) for column in columns})
     panel.plot(curve["n"], curve[name], **style)
     if has_band:
         band = drawable_interval(panel, curve["n"], curve, name, style["color"])
         draw_band(panel, curve["n"], *band, style["color"])
     mark_extrapolation(panel, curve, name)
+
+
+def _mark_zeros(panel: Axes, lengths: pd.Series, colour: Any) -> None:
+    """Put a triangle on the lower edge at each length, since a logarithmic axis has no zero."""
+    style: dict[str, Any] = {"color": colour, "markersize": 5, "markerfacecolor": "white", "clip_on": False}
+    on_the_edge = panel.get_xaxis_transform()
+    panel.plot(
+        lengths, np.zeros(len(lengths)), "v", transform=on_the_edge, zorder=4, label="exactly 0", **style
+    )
 
 
 def _distinct_tests(risks: pd.DataFrame) -> list[pd.DataFrame]:

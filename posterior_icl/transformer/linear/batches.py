@@ -14,7 +14,7 @@ from scipy.special import betaincinv
 from torch import Tensor
 from torch.utils.data import Dataset
 
-from posterior_icl.likelihoods import GaussianNoise, Likelihood
+from posterior_icl.likelihoods import GaussianNoise, Likelihood, NoNoise
 from posterior_icl.priors import Prior
 from posterior_icl.priors.base import TASK_SHARE
 from posterior_icl.priors.tasks import pick_components
@@ -113,7 +113,7 @@ def _pooled_responses(
     rng: np.random.Generator, likelihood: Likelihood, f: np.ndarray, counts: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return the sum of `counts` responses at each value of f [B, M], and each row's sum of squares."""
-    if isinstance(likelihood, GaussianNoise):
+    if isinstance(likelihood, GaussianNoise | NoNoise):
         # The sum is Gaussian, and the scatter around each point's mean is an independent χ².
         sums = counts * f + likelihood.scale * np.sqrt(counts) * rng.standard_normal(f.shape)
         repeated = np.maximum(counts - 1, 0).sum(axis=1)
