@@ -24,7 +24,7 @@ class InterpolationSolver(SupportSolver):
         rounding = np.full(count, batch.rounding)
         fit = interpolate(triangular_factors(batch.x, batch.y)[:, :n], supports, rounding, scale)
         surplus = n - fit.ranks
-        fits = exact_fits(fit.residuals, fit.units, surplus, n)
+        fits = exact_fits(fit.residuals, fit.units, surplus, n, self.prior.nonzeros)
         log_weights = np.where(fits, fit.log_densities - math.log(len(supports)), -np.inf)
         by_support = Particles(log_weights)
 

@@ -8,9 +8,8 @@ import numpy as np
 
 from ..batching import slices
 from ..inference import Batch, Conditioned, Diagnostics, GaussianMixture, Particles
-from ..inference.smc import TINY
 from ..kernels import Array, Backend
-from .exact_fits import MOST_UNITS, TIED_UNITS, exact_fits
+from .exact_fits import TIED_UNITS, exact_fits, most_units
 from .weights import QR_EXAMPLES, WeightSolver, triangular_factors
 
 _TASKS_A_JOB = 2**17  # so that a large pool keeps every thread busy, even for one prompt
@@ -85,19 +84,21 @@ class MatchingSolver(PoolSolver):
         def matches(row: int) -> np.ndarray:
             """Return all the tasks that fit a prompt, [K, d]."""
             squares = self._squared_residuals(factors[row])
-            (close,) = (squares <= (MOST_UNITS * largest_units[row]) ** 2).nonzero()
+            (close,) = (squares <= (most_units(dim) * largest_units[row]) ** 2).nonzero()
             tasks = self.prior.pool[close]
-            units = _units(factors[row], tasks, rounding[row])
-            return tasks[exact_fits(np.sqrt(squares[close]), units, n, n)] if len(tasks) else tasks
+            # The responses have the rounding errors of whichever of them is the true one.
+            unit = _units(factors[row], tasks, rounding[row]).max(initial=0)
+            return tasks[exact_fits(np.sqrt(squares[close]), unit, n, n, dim)] if len(tasks) else tasks
 
         mean = np.zeros((count, dim))
         covariance = np.zeros((count, dim, dim))
         fitting = np.zeros(count)  # how many tasks
         is_alone = np.zeros(count, dtype=bool)
         if n:
-            mean, is_alone = self._best_tasks(backend, factors, TIED_UNITS * largest_units + TINY)
+            noise = np.where(largest_units > 0, TIED_UNITS * largest_units, 1.0)
+            mean, is_alone = self._best_tasks(backend, factors, noise)
             residuals = np.linalg.norm(factors[..., :-1] @ mean[..., None] - factors[..., -1:], axis=1)
-            fitting[:] = exact_fits(residuals, _units(factors, mean[:, None], rounding), n, n)[:, 0]
+            fitting[:] = exact_fits(residuals, _units(factors, mean[:, None], rounding), n, n, dim)[:, 0]
         # Prompts with no examples are all alike.
         for rows in np.flatnonzero(~is_alone)[:, None] if n else [np.arange(count)]:
             tasks = matches(rows[0])

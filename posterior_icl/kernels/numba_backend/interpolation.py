@@ -197,15 +197,16 @@ def _interpolate(
                 dropped += left[column]
 
             mean = means[prompt, support]
+            projector = projectors[prompt, support]
             if rank == size:
                 log_volume = _only_solution(design, order, mean)
             else:
-                projector = projectors[prompt, support]
                 log_volume = _shortest_solution(design, rank, orders, basis, later_scratch, mean, projector)
             terms = lengths[size]
             squares = 0.0
             for column in range(size):
-                terms += lengths[column] * mean[order[column]] ** 2
-                squares += mean[column] ** 2
+                axis = order[column]
+                terms += lengths[column] * (mean[axis] ** 2 + scale**2 * projector[axis, axis])
+                squares += mean[axis] ** 2
             units[prompt, support] = math.sqrt(rounding[prompt] ** 2 * terms + scale**2 * dropped)
             log_densities[prompt, support] = rank * log_peak - log_volume - 0.5 * squares / scale**2
