@@ -16,6 +16,9 @@ from ..scoring import ORACLE, ORACLES, TRANSFORMER
 from ..summary import troubled_rows
 from .style import by_smoothness, drawable_interval, is_model, look, mark_doubts, mark_extrapolation, title
 
+_ZERO = "exactly 0"
+_ZERO_SPACING = 0.035  # of the height of a panel
+
 
 def draw_curves(risks: pd.DataFrame, rates: pd.DataFrame, folder: Path) -> None:
     """Draw `risk`, on log-log axes, and `ratio`, a close-up of the models. Each needs two or more n."""
@@ -26,6 +29,9 @@ def draw_curves(risks: pd.DataFrame, rates: pd.DataFrame, folder: Path) -> None:
                 panel.set_yscale("log")
                 _draw_with_bands(panel, rows, "risk")
                 _draw_slopes(panel, rows, rates)
+    # Beside a Bayes risk of 0, every ratio is 1 or infinite.
+    oracle_risks = risks["risk"].where(risks["predictor"] == ORACLE)
+    risks = risks[oracle_risks.groupby([risks["test"], risks["n"]]).transform("max") != 0]
     models = risks["predictor"].map(is_model).astype(bool) & np.isfinite(risks["bayes_ratio"])
     lengths = risks.loc[models, "n"]
     if lengths.nunique() > 1:
@@ -69,12 +75,11 @@ def draw_curve(
 
 
 def _mark_zeros(panel: Axes, lengths: pd.Series, colour: Any) -> None:
-    """Put a triangle on the lower edge at each length, since a logarithmic axis has no zero."""
+    """Add a row of triangles along the lower edge, since a logarithmic axis has no zero."""
     style: dict[str, Any] = {"color": colour, "markersize": 5, "markerfacecolor": "white", "clip_on": False}
-    on_the_edge = panel.get_xaxis_transform()
-    panel.plot(
-        lengths, np.zeros(len(lengths)), "v", transform=on_the_edge, zorder=4, label="exactly 0", **style
-    )
+    earlier = sum(line.get_label() == _ZERO for line in panel.lines)
+    heights = np.full(len(lengths), earlier * _ZERO_SPACING)
+    panel.plot(lengths, heights, "v", transform=panel.get_xaxis_transform(), zorder=4, label=_ZERO, **style)
 
 
 def _distinct_tests(risks: pd.DataFrame) -> list[pd.DataFrame]:
