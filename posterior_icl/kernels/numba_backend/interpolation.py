@@ -36,7 +36,9 @@ def interpolate(
     count, rows, _ = factors.shape
     size = supports.shape[1]
     shape = count, len(supports)
-    out = Interpolation(*np.zeros((4, *shape)), np.zeros((*shape, size)), np.zeros((*shape, size, size)))
+    out = Interpolation._make(
+        [*np.zeros((4, *shape)), np.zeros((*shape, size)), np.zeros((*shape, size, size))]
+    )
     factors = np.ascontiguousarray(factors)
     if rows > size and len(supports) > 1:
         _rule_out(factors.mT @ factors, supports, np.empty((size + 1, size + 1)), out.residuals)
