@@ -8,7 +8,6 @@ import numpy as np
 import pandas as pd
 
 from ..inference.smc import TINY
-from ..likelihoods import NoNoise
 from ..priors import Prior
 from ..risks import Strata, mean_and_error
 from .betting import p_value
@@ -50,7 +49,8 @@ def is_determined(prior: Prior, errors: Strata, claimed: Strata) -> bool:
     With any noise it is not, even if the errors are all 0: it then comes from prompts too rare to be seen.
     """
     pairs = zip(prior.components, prior.weights, strict=True)
-    if not all(isinstance(component.likelihood, NoNoise) for component, weight in pairs if weight):
+    # A prior that was read back from a file may have no likelihood to ask.
+    if not all(getattr(component, "noise", None) == 0 for component, weight in pairs if weight):
         return False
     return not any(values.any() for _, values in errors) and not any((it > 0).any() for _, it in claimed)
 
