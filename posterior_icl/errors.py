@@ -65,4 +65,18 @@ class CollapseWarning(RuntimeWarning):
 
 
 class PoorFitWarning(UserWarning):
-    """The prior cannot explain the data that `fit` was given."""
+    """The prior cannot explain the data that `fit` was given.
+
+    The predictions are still the posterior mean, but of a prior that the data contradict, so they may be
+    poor and their `std` is not to be trusted. The usual causes are responses in other units than the
+    prior's, and a `noise` that is far too small. The message says what does not fit.
+
+    Example:
+        >>> import warnings
+        >>> from posterior_icl import Linear, PosteriorMean
+        >>> tasks = Linear(dim=3).sample(1, n=50)
+        >>> with warnings.catch_warnings(record=True, action="always") as caught:
+        ...     _ = PosteriorMean(Linear(dim=3)).fit(tasks.x[0], tasks.y[0] + 100)
+        >>> "PoorFitWarning" in [each.category.__name__ for each in caught]
+        True
+    """
