@@ -39,9 +39,10 @@ FAMILIES = {
     "process": (GaussianProcess("matern"), 1000),
     "mixture": (Mixture([Linear(3), Linear(3, noise=2, scale=30)], [0.99, 0.01]), 1000),
     "besov": (Besov(2), 250),
-    "index": (MultiIndex(2, dim=3), 20),
+    "index": (MultiIndex(2, dim=3), 50),
     "student": (LatentPrior(wave, 2, noise_family="student-t", noise_df=2), 25),
 }
+SLOW_WHEN_SPOILED = {"index", "student"}  # their samplers take minutes on responses that they cannot fit
 
 
 def warns(oracle, x, y):
@@ -82,4 +83,5 @@ if __name__ == "__main__":
         oracle = PosteriorMean(prior)
         alarms, costs = zip(*(own_prompts(oracle, count, n) for n in LENGTHS), strict=True)
         print(f"{name}: false alarms {alarms} of {count} each; fit/predict {np.round(costs, 1)}", flush=True)
-        print(f"    alarms of {SPOILED_PROMPTS}: {spoiled_prompts(oracle)}", flush=True)
+        if name not in SLOW_WHEN_SPOILED:
+            print(f"    alarms of {SPOILED_PROMPTS}: {spoiled_prompts(oracle)}", flush=True)

@@ -22,11 +22,11 @@ class RoutesMetadata:
         return request
 
     def set_predict_request(self, **requests: bool | str | None) -> Self:
-        """Say whether `predict` is to be passed `return_std`, or under what name, and return the regressor."""
+        """Say whether `predict` is passed `return_std`, or under what name, and return the regressor."""
         return self._set_request("predict", requests)
 
     def set_score_request(self, **requests: bool | str | None) -> Self:
-        """Say whether `score` is to be passed `sample_weight`, or under what name, and return the regressor."""
+        """Say whether `score` is passed `sample_weight`, or under what name, and return the regressor."""
         return self._set_request("score", requests)
 
     def _set_request(self, method: str, requests: dict[str, bool | str | None]) -> Self:

@@ -1,21 +1,22 @@
 """Whether a prior could have given one prompt, from a single solve.
 
-There are two tests. One is a Bayes factor against a model that ignores x. The other is a prior predictive
-check: it holds the mean, spread and residuals of y against those of tasks drawn at the same inputs.
+A `PredictiveCheck` serves any likelihood. It cannot see an overconfident posterior that passes through the
+examples, so where there are densities, a Bayes factor also weighs the prior against a model that ignores x.
 """
 
 import math
-from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from collections.abc import Callable
 
 import numpy as np
 from scipy.special import betaln
 
 from ..errors import ConvergenceError, LimitError
 from ..inference.smc import log_sum_exp
-from ..priors import Mixture, Prior
+from ..priors import Prior
 from .posterior import Posterior
+from .predictive_check import PredictiveCheck
 from .prior_draws import COLLAPSED_BELOW
+from .solvers import Solvers
 
 # By Markov's inequality, one prompt in this many from the prior gives any rival model so large a factor.
 _DECISIVE_FACTOR = 1e4
@@ -23,34 +24,6 @@ _ALLOWANCE = 0.5  # in log evidence for each example, so that a long prompt does
 _RIVAL_VARIANCES = 2.0 ** np.arange(-120, 120, 0.5)
 
 _CHECKED_EXAMPLES = 32
-# A prompt from the prior lies beyond all of these 4,096 tasks, on one given side, once in 4,097 times.
-# Nearly all such prompts are cleared by the first round, and so do not pay for the others.
-_ROUNDS = (16, 48, 192, *[256] * 15)
-_MARGIN = 1.5  # the factor by which the range of the tasks is widened
-_ROUNDING = 1e-4  # of the size of y: a smaller difference says nothing, even if there is no noise
-
-
-class _Summary(NamedTuple):
-    """What the predictive check compares, for one prompt or as arrays for many."""
-
-    mean: Any
-    spread: Any
-    residual: Any
-
-    @classmethod
-    def of(cls, y: np.ndarray, g: np.ndarray) -> "_Summary":
-        return cls(y.mean(axis=-1), y.std(axis=-1), np.sqrt(np.square(y - g).mean(axis=-1)))
-
-
-class _AtInputs(Mixture):
-    """A prior whose tasks all have the same queries."""
-
-    def __init__(self, prior: Prior, x: np.ndarray) -> None:
-        super().__init__(prior)
-        self._x = x
-
-    def draw_inputs(self, rng: np.random.Generator, count: int) -> np.ndarray:
-        return np.resize(self._x, (count, self.dim))
 
 
 def poor_fit_message(prior: Prior, x: np.ndarray, y: np.ndarray, solve: Callable[..., Posterior]) -> str:
@@ -61,21 +34,25 @@ def poor_fit_message(prior: Prior, x: np.ndarray, y: np.ndarray, solve: Callable
     if not len(y):
         return ""
     rows = np.linspace(0, len(y) - 1, min(len(y), _CHECKED_EXAMPLES)).round().astype(int)
-    posterior = _sound_posterior(solve, x, y, x[rows])
-    is_outdone = posterior is not None and _is_outdone(prior, y, posterior.log_evidence)
-
-    # By Jensen's inequality the posterior mean leaves no more, on average, than the true function does.
-    observed = _Summary.of(y[rows], y[rows] if posterior is None else posterior.mean)
-    findings: list[str] = []
-    for simulated in _simulations(prior, x[rows]):
-        findings = _findings(observed, simulated)
-        if is_outdone or not findings:
-            break
-    if is_outdone:
-        findings.append("a model that ignores X gives y a far higher likelihood")
+    check = PredictiveCheck(prior, x[rows], y[rows])
+    # A sampler may struggle for minutes with responses in the wrong units, which show without its help.
+    findings = check.findings() if _is_sampled(prior) else []
+    if not findings:
+        posterior = _sound_posterior(solve, x, y, x[rows])
+        is_outdone = posterior is not None and _is_outdone(prior, y, posterior.log_evidence)
+        findings = check.findings(None if posterior is None else posterior.mean, is_quick=is_outdone)
+        if is_outdone:
+            findings.append("a model that ignores X gives y a far higher likelihood")
     if not findings:
         return ""
     return f"the prior cannot explain these data: {'; '.join(findings)}. {_advice(prior)}"
+
+
+def _is_sampled(prior: Prior) -> bool:
+    try:
+        return not Solvers(prior, tolerance=1.0).are_exact
+    except ValueError:  # it has no solver, and is weighed by its own draws
+        return True
 
 
 def _sound_posterior(solve: Callable[..., Posterior], *prompt: np.ndarray) -> Posterior | None:
@@ -115,43 +92,6 @@ def _log_evidence_of_reals(y: np.ndarray) -> float:
     along_ones = max(len(y) * y.mean() ** 2, y.var())
     # A rotation splits y into its part along (1, ..., 1) and the rest.
     return log_density(along_ones, 1) + log_density(len(y) * y.var(), len(y) - 1)
-
-
-def _simulations(prior: Prior, x: np.ndarray) -> Iterator[_Summary | None]:
-    """Yield, round by round, the summaries of all the tasks drawn so far at x. None means that it failed."""
-    summaries = np.empty((len(_Summary._fields), 0))
-    for seed, count in enumerate(_ROUNDS):
-        try:
-            with np.errstate(over="ignore", invalid="ignore"):
-                tasks = _AtInputs(prior, x).sample(count, 0, len(x), seed, "probes", cut_for=len(x))
-                summaries = np.hstack([summaries, _Summary.of(tasks.y_query, tasks.truth)])
-        except ValueError:  # the prior has only a solver, or its responses overflow at these inputs
-            yield None
-            return
-        yield _Summary(*summaries)
-
-
-def _findings(observed: _Summary, simulated: _Summary | None) -> list[str]:
-    """Describe each figure of the data that lies well outside the range of the prior's tasks."""
-    if simulated is None:
-        return []
-    least = _Summary(*map(np.min, simulated))
-    most = _Summary(*map(np.max, simulated))
-    overhang = (_MARGIN - 1) / 2 * (most.mean - least.mean)
-    lower = _Summary(least.mean - overhang, least.spread / _MARGIN, 0.0)
-    upper = _Summary(most.mean + overhang, most.spread * _MARGIN, most.residual * _MARGIN)
-    slack = _ROUNDING * math.hypot(observed.mean, observed.spread)
-    names = "the mean of y", "the standard deviation of y", "the residual"
-    return [
-        f"{name} is about {value:.3g}, where the prior expects {_usual_range(draws)}"
-        for name, value, draws, low, high in zip(names, observed, simulated, lower, upper, strict=True)
-        if value < low - slack or value > high + slack
-    ]
-
-
-def _usual_range(draws: np.ndarray) -> str:
-    low, high = np.quantile(draws, [0.05, 0.95])
-    return f"{low:.2g} to {high:.2g}"
 
 
 def _advice(prior: Prior) -> str:

@@ -1,4 +1,4 @@
-"""A prior's settings as parameters that a search can read and change. Priors are frozen, so they are copied."""
+"""A prior's settings as parameters that a search can read, and change in a copy of the prior."""
 
 import dataclasses
 from collections import defaultdict
