@@ -30,7 +30,7 @@ class _AtInputs(Mixture):
     """A prior whose tasks all have the same queries."""
 
     def __init__(self, prior: Prior, x: np.ndarray) -> None:
-        super().__init__(prior)
+        super().__init__([prior])
         self._x = x
 
     def draw_inputs(self, rng: np.random.Generator, count: int) -> np.ndarray:
