@@ -4,7 +4,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -209,12 +209,12 @@ class StudentNoise(_AdditiveNoise):
 class RandomNoise(Likelihood):
     """Additive noise whose `scale` has a hyperprior. Responses follow only once each task's is `given`."""
 
-    unit: Likelihood  # the same noise at a scale of 1
+    unit: Any  # the same noise at a scale of 1
     scale: Hyperprior
 
-    def given(self, scales: np.ndarray) -> "_ScaledNoise":
-        """Return the likelihood for values f [M, ...] whose rows have these scales, [M] or [1]."""
-        return _ScaledNoise(self.unit, scales)
+    def given(self, scales: np.ndarray) -> "ScaledNoise":
+        """Return the likelihood for values f [M, ...] whose rows have these scales, [M]."""
+        return ScaledNoise(self.unit, scales)
 
     def sample(self, *_: Any) -> np.ndarray:  # type: ignore[override]
         raise ValueError("a random noise belongs to a task: use the prior's task_likelihood(keys)")
@@ -234,7 +234,9 @@ class RandomNoise(Likelihood):
 
 
 @dataclass(frozen=True)
-class _ScaledNoise(Likelihood):
+class ScaledNoise(Likelihood):
+    """The noise `unit`, times one of the `scales` [M] in each row of f."""
+
     unit: Likelihood
     scales: np.ndarray
 
@@ -251,12 +253,10 @@ class _ScaledNoise(Likelihood):
     def mean(self, f: np.ndarray) -> np.ndarray:
         return f
 
-    def marginal_variance(self, variance: np.ndarray) -> np.ndarray | None:
-        return variance + self._by_row(variance) ** 2 if isinstance(self.unit, GaussianNoise) else None
 
-    @property
-    def log_peak(self) -> float:
-        return self.unit.log_peak - math.log(self.scales.min())
+def at_noise(likelihood: Likelihood, scale: float | None) -> Likelihood:
+    """Return a random noise at one of its scales, and any other likelihood as it is."""
+    return replace(likelihood.unit, scale=scale) if isinstance(likelihood, RandomNoise) else likelihood
 
 
 def additive_noise(family: str, scale: Any, df: float | None = None) -> Likelihood:

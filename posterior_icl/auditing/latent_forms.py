@@ -9,7 +9,7 @@ import numpy as np
 from scipy.special import ndtr
 
 from ..inference import derive, normals
-from ..priors import Barron, DecisionTree, Linear, SparseLinear, TaskPool
+from ..priors import Barron, DecisionTree, FeaturePrior, Linear, SparseLinear, TaskPool
 
 # Past this, tuning a built-in family's chain would take minutes for a prompt that its own solver has at once.
 MOST_BUILT_IN_LATENTS = 128
@@ -37,16 +37,18 @@ def _built_in_form(prior: Any) -> LatentForm | None:
         return _plain(latents, lambda z, x: coefficients(z) @ prior.features(x).T)
 
     if isinstance(prior, Linear):
-        return on_features(prior.dim, lambda z: prior.scale * z)
+        return on_features(prior.dim, lambda z: prior.weights_at(z, prior.scale))
     if isinstance(prior, Barron):
         return on_features(2 * prior.waves, lambda z: 2 * ndtr(z) - 1)
     if isinstance(prior, TaskPool):
         size = len(prior.pool)
         return on_features(1, lambda z: prior.pool[np.minimum(ndtr(z[:, 0]) * size, size - 1).astype(int)])
     if isinstance(prior, DecisionTree):
-        return _plain(prior.function_size, lambda z, x: prior.from_latents(z).at(x))
+        return _plain(prior.function_size, lambda z, x: prior.from_latents(z, prior.scale).at(x))
     if isinstance(prior, SparseLinear):
-        return LatentForm(2 * prior.dim, partial(_sparse_values, prior), partial(_sparse_latents, prior.dim))
+        return _weights_and_others(prior.dim, prior.dim, partial(_sparse_values, prior))
+    if isinstance(prior, FeaturePrior):
+        return _weights_and_others(prior.width, prior.latents, partial(_feature_values, prior))
     return None
 
 
@@ -54,10 +56,18 @@ def _plain(latents: int, evaluate: Callable[[np.ndarray, np.ndarray], np.ndarray
     return LatentForm(latents, evaluate, partial(normals, count=latents))
 
 
-def _sparse_latents(dim: int, keys: np.ndarray) -> np.ndarray:
-    return np.concatenate([normals(keys, dim), normals(derive(keys, -1), dim)], axis=1)
+def _weights_and_others(weights: int, others: int, evaluate: Callable[..., np.ndarray]) -> LatentForm:
+    def of_keys(keys: np.ndarray) -> np.ndarray:
+        return np.concatenate([normals(keys, weights), normals(derive(keys, -1), others)], axis=1)
+
+    return LatentForm(weights + others, evaluate, of_keys)
+
+
+def _feature_values(prior: FeaturePrior, z: np.ndarray, x: np.ndarray) -> np.ndarray:
+    weights, latents = np.split(z, [prior.width], axis=1)
+    return prior.scale * (prior.evaluate_features(latents, x) @ weights[..., None])[..., 0]
 
 
 def _sparse_values(prior: SparseLinear, z: np.ndarray, x: np.ndarray) -> np.ndarray:
     weights, scores = np.split(z, 2, axis=1)
-    return prior.on_support(weights, scores) @ x.T
+    return prior.on_support(prior.scale * weights, scores) @ x.T

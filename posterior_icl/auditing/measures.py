@@ -14,10 +14,10 @@ from ..oracle import PosteriorMean
 from ..priors import Prior, Tasks
 from ..priors.base import TASK_SHARE
 from ..priors.tasks import task_keys
-from ..risks import mean_squares
+from ..risks import squared_errors
 from ..streams import generator
 from ..threads import map_threads
-from .chains import chains_of
+from .chains import Chains
 from .ranks import BINS, DRAWS, KINDS, rank_histograms
 
 _MOST_EXAMPLES = 32  # of one prompt, at which the truth is ranked
@@ -41,23 +41,24 @@ def measure(oracle: PosteriorMean, steps: int, cell: Cell, tasks: KeyedTasks) ->
     """Return the arrays that `table.py` judges, each with a row for every prompt."""
     answers = _answers(oracle, tasks)
     prediction = np.nan_to_num(answers.mean)  # any prediction's risk is an upper bound
-    chains = chains_of(oracle.prior, cell.n)
+    chains = Chains(oracle.prior, cell.n)
 
     def of_prompt(row: int) -> tuple[np.ndarray, np.ndarray]:
         # The key only seeds another kind of generator, whose numbers are unrelated to the task's.
         rng = generator(int(tasks.keys[row]) % 2**63, "probes")
         truth = tasks.truth[row]
         path = np.repeat(truth[None], 3, axis=0)  # with no chain, staying put is a valid one
-        if tasks.component[row] in chains:
-            chain, member = chains[tasks.component[row]]
+        key = tasks.keys[row : row + 1]
+        if found := chains.of_task(tasks.component[row], key):
+            chain, member = found
             prompt = tasks.x[row], tasks.y[row], tasks.x_query[row]
-            path = chain.run(prompt, member, tasks.keys[row : row + 1], steps, rng)
+            path = chain.run(prompt, member, key, steps, rng)
         histograms = _histograms(oracle, tasks, row, rng) if answers.converged[row] else _NO_RANKS
         return _chain_scores(path, truth, prediction[row]), histograms
 
     scores, histograms = map(np.array, zip(*map_threads(of_prompt, range(len(prediction))), strict=True))
     return {
-        "error": mean_squares(prediction - tasks.truth),
+        "error": squared_errors(prediction, tasks.truth),
         "claimed_error": answers.claimed_error,
         "converged": answers.converged,
         "histograms": histograms,
@@ -82,7 +83,7 @@ def _chain_scores(path: np.ndarray, truth: np.ndarray, prediction: np.ndarray) -
     """
     if not _is_same_task(path[0], truth):
         return np.full(3, np.nan)
-    errors = mean_squares(path - prediction)
+    errors = squared_errors(path, prediction[None])
     drifts = (errors[0] - errors[1:]) / (errors[0] + errors[1:] + _ROUNDING * np.mean(truth**2) + TINY)
     return np.array([(path[1:] - path[1]).var(axis=0, ddof=1).mean(), errors[1:].mean(), drifts.mean()])
 

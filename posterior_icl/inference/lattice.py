@@ -23,15 +23,17 @@ ACCURACY = (
     0.1  # times the square of the tolerance: the share of an exact evidence that the rule may get wrong
 )
 
-_FIRST_STEP = 1.5  # which integrates the prior itself to 3e-4
-_FIRST_GRID = np.arange(-2, 3)  # in first steps
-_BITS = 20  # of a node's code for each axis. They span 32 first steps, far more than has any weight
+_BITS = 20  # of a node's code for each axis. They span 32 first strides, far more than has any weight
+_ORIGIN = 2 ** (_BITS - 1)
 _FIRST_STRIDE = 2 ** (_BITS - 5)
+_UNIT = 1.5 / _FIRST_STRIDE  # of a latent
+_REACH = 2 * _FIRST_STRIDE  # of the first grid, on each side
 _MOST_NODES = 2**18  # of one prompt
 _SPARE_DEPTH = 1.0  # in log weight, beyond that of the accuracy
 _UNRESOLVED = -1  # stands in a prompt's `halvings` once it can go no finer
 _NEW, _PROMISING, _HOPELESS = range(3)
 _LONGEST_LOG_STEP = 0.6  # of a setting. Predictions change over so much, even where the evidence is flat
+_LONGEST_STEPS = 0.1, 0.76  # of a latent: the range within which that sets the longest
 
 LogEvidence = Callable[[np.ndarray, np.ndarray], np.ndarray]  # from prompts [N] and latents [N, k] to [N]
 
@@ -73,6 +75,7 @@ def integrate(
     prompts: int,
     accuracy: float,
     extra_halvings: int = 0,
+    is_frugal: bool = False,
 ) -> Lattice:
     """Return a quadrature rule for each prompt's posterior.
 
@@ -82,16 +85,19 @@ def integrate(
         prompts: B.
         accuracy: The share of the evidence that the rule may get wrong.
         extra_halvings: How many times to halve every step once that is met.
+        is_frugal: Whether each node is a sampler's run. The first grid is then finer, so that it nears settings
+            that do not fit by small steps, and the last may be coarser.
     """
     axes = len(hyperpriors)
     depth = _SPARE_DEPTH - math.log(accuracy)
-    strides = np.full((prompts, axes), _FIRST_STRIDE)
-    longest = _FIRST_STRIDE * np.clip(
-        _LONGEST_LOG_STEP / (_FIRST_STEP * hyperpriors.log_slopes), 1 / 16, 1 / 2
-    )
+    first_stride = _FIRST_STRIDE >> is_frugal
+    strides = np.full((prompts, axes), first_stride)
+    longest_steps = (_LONGEST_LOG_STEP * 2**is_frugal / hyperpriors.log_slopes).clip(*_LONGEST_STEPS)
+    aims = _Aims(depth, accuracy, longest_steps / _UNIT)
     halvings = np.full(prompts, extra_halvings)
-    grid = np.stack(np.meshgrid(*[_FIRST_GRID] * axes), axis=-1).reshape(-1, axes)
-    codes = np.tile((grid * _FIRST_STRIDE + 2 ** (_BITS - 1)) @ 2 ** (_BITS * np.arange(axes)), prompts)
+    ticks = np.arange(-_REACH, _REACH + 1, first_stride) + _ORIGIN
+    grid = np.stack(np.meshgrid(*[ticks] * axes), axis=-1).reshape(-1, axes)
+    codes = np.tile(grid @ 2 ** (_BITS * np.arange(axes)), prompts)
     rows = np.arange(prompts).repeat(len(grid))
     finished: list[_Nodes] = []
     growing: list[_Nodes] = []
@@ -105,16 +111,16 @@ def integrate(
         tilted = heights[:, None] + hyperpriors.log_spreads(z)
         added = _Nodes(rows, codes, heights, tilted, serials, np.full(len(rows), _NEW))
         nodes = _joined([*growing, added])
-        rows, codes = _next_nodes(nodes, strides, halvings, _Aims(depth, accuracy, longest))
+        rows, codes = _next_nodes(nodes, strides, halvings, aims)
         is_growing = np.bincount(rows, minlength=prompts).astype(bool)[nodes.rows]
         finished.append(nodes.only(~is_growing))
         growing = [nodes.only(is_growing)]
-    return _as_lattice(_joined(finished), strides * (_FIRST_STEP / _FIRST_STRIDE), depth)
+    return _as_lattice(_joined(finished), strides * _UNIT, depth)
 
 
 def _latents(codes: np.ndarray, axes: int) -> np.ndarray:
     positions = (codes[:, None] >> _BITS * np.arange(axes)) % 2**_BITS
-    return (positions - 2 ** (_BITS - 1)) * (_FIRST_STEP / _FIRST_STRIDE)
+    return (positions - _ORIGIN) * _UNIT
 
 
 def _joined(parts: list[_Nodes]) -> _Nodes:

@@ -11,11 +11,12 @@ import numpy as np
 
 from ..batching import slices
 from ..errors import ConvergenceError, LimitError
+from ..kernels import Backend
 from ..kernels.numba_backend import derive
 from .lattice import ACCURACY, MAX_AXES, Lattice, integrate, smooth_draws
 from .nodes import log_sums, pool_nodes
 from .smc import TINY, log_sum_exp
-from .solver import REPLICATES, Batch, Conditioned, Diagnostics, GaussianMixture, Solver
+from .solver import NEGLIGIBLE_EVIDENCE, REPLICATES, Batch, Conditioned, Diagnostics, GaussianMixture, Solver
 
 _SAMPLED_ACCURACY = 0.2  # of quadrature, times the tolerance, where each evidence has an error of its own
 _KEPT_SOLVERS = 1024
@@ -118,7 +119,9 @@ class SettingsSolver(Solver):
     def _integrate(self, batch: Batch, refinement: int, extra_halvings: int = 0) -> tuple[Lattice, _Answers]:
         accuracy = ACCURACY * self.tolerance**2 if self.is_exact else _SAMPLED_ACCURACY * self.tolerance
         evaluations = _Evaluations(self, batch, refinement)
-        lattice = integrate(evaluations, self.prior.hyperpriors, len(batch.y), accuracy, extra_halvings)
+        lattice = integrate(
+            evaluations, self.prior.hyperpriors, len(batch.y), accuracy, extra_halvings, not self.is_exact
+        )
         return lattice, _reordered(evaluations.rounds, lattice.serials)
 
     def _draw_settings(self, prompt: Batch, refinement: int) -> Any:
@@ -135,6 +138,8 @@ class _Evaluations:
         self._batch = batch
         self._refinement = refinement
         self._best = np.full(len(batch.y), -np.inf)  # log evidence times prior density, of each prompt
+        self._is_noise = np.equal(owner.prior.hyperpriors.names, "noise")
+        self._solved: dict[Latents, np.ndarray] = defaultdict(lambda: np.full(len(batch.y), np.inf))
         self.rounds: list[_Answers] = []
 
     def __call__(self, rows: np.ndarray, z: np.ndarray) -> np.ndarray:
@@ -146,24 +151,48 @@ class _Evaluations:
         # High noise is quick to solve, and its evidence may spare the solver a hopeless search at low noise.
         for latents in sorted(nodes, reverse=True):
             own = np.array(nodes[latents])
-            for chosen, answers in self._solve(latents, rows[own]):
+            if (is_hopeless := self._is_hopeless(latents, rows[own])).any():
+                positions.append(own[is_hopeless])
+                parts.append(self._nothing(len(positions[-1])))
+            own = own[~is_hopeless]
+            for chosen, answers in self._solve(latents, rows[own]) if len(own) else ():
                 positions.append(own[chosen])
                 parts.append(answers)
         self.rounds.append(_reordered(parts, np.concatenate(positions).argsort()))
         return _log_mean(self.rounds[-1].log_evidence)
+
+    def _is_hopeless(self, z: Latents, rows: np.ndarray) -> np.ndarray:
+        """Tell for which prompts a higher noise has shown this one to be too low, where samplers are slow.
+
+        Dividing the noise by r multiplies the density of each response by at most r.
+        """
+        ceilings = np.full(len(rows), np.inf)
+        if not self._owner.is_exact and self._is_noise.all():
+            log_noise = self._owner.prior.noise.log
+            for other, log_evidence in self._solved.items():
+                if other > z:
+                    most_gain = self._batch.y.shape[1] * (log_noise(other[0]) - log_noise(z[0]))
+                    ceilings = np.minimum(ceilings, log_evidence[rows] + most_gain)
+        return ceilings + _log_prior(z) < self._best[rows] - NEGLIGIBLE_EVIDENCE
+
+    def _nothing(self, count: int) -> _Answers:
+        """Return the answers of so many nodes that have no weight."""
+        shape = count, 1, REPLICATES, self._batch.x_query.shape[1]
+        means = np.zeros(shape)
+        nothing = Conditioned(np.full(shape[:3], -np.inf), means, means[:, :, 0], distribution=lambda _: ())
+        return _as_answers(nothing, self._batch.backend)
 
     def _solve(self, z: Latents, rows: np.ndarray) -> list[tuple[np.ndarray, _Answers]]:
         """Return answers for some prompts at a time. A low noise that is refused gets those of a higher one."""
         try:
             return list(self._in_batches(z, rows))
         except (LimitError, ConvergenceError) as error:
-            is_noise = np.equal(self._owner.prior.hyperpriors.names, "noise")
-            if not is_noise @ z < 0:
+            if not self._is_noise @ z < 0:
                 raise
             if len(rows) > 1:  # so that one prompt's refusal does not change the answers to the others
                 places = np.arange(len(rows))[:, None]
                 return [(place, self._solve(z, rows[place])[0][1]) for place in places]
-            ((place, answers),) = self._solve(tuple((z + _RETREAT * is_noise).tolist()), rows)
+            ((place, answers),) = self._solve(tuple((z + _RETREAT * self._is_noise).tolist()), rows)
             return [(place, answers._replace(refusal=np.array([error])))]
 
     def _in_batches(self, z: Latents, rows: np.ndarray) -> Iterator[tuple[np.ndarray, _Answers]]:
@@ -171,7 +200,7 @@ class _Evaluations:
         batch = self._batch
         n = batch.y.shape[1]
         solver.check(n)
-        log_prior = -0.5 * math.hypot(*z) ** 2
+        log_prior = _log_prior(z)
         groups = defaultdict(list)
         for place, plan in enumerate(solver.plans(batch[rows].x, np.full(len(rows), batch.plan[1]))):
             groups[plan].append(place)
@@ -182,14 +211,22 @@ class _Evaluations:
                 keys = derive(batch.keys[own], hash(z))
                 rivals = self._best[own] - log_prior
                 prompts = replace(batch[own], keys=keys, plan=plan, rival_log_evidence=rivals)
-                answers = _as_answers(solver.condition(prompts, self._refinement), prompts)
-                self._best[own] = np.maximum(self._best[own], _log_mean(answers.log_evidence) + log_prior)
+                answers = _as_answers(solver.condition(prompts, self._refinement), batch.backend)
+                log_evidence = _log_mean(answers.log_evidence)
+                self._best[own] = np.maximum(self._best[own], log_evidence + log_prior)
+                self._solved[z][own] = np.where(
+                    log_evidence > -np.inf, log_evidence, np.inf
+                )  # if it was skipped
                 yield np.array(places[part]), answers
 
 
-def _as_answers(conditioned: Conditioned, batch: Batch) -> _Answers:
-    count = len(batch.y)
-    get = batch.backend.get
+def _log_prior(z: Latents) -> float:
+    return -0.5 * math.hypot(*z) ** 2
+
+
+def _as_answers(conditioned: Conditioned, backend: Backend) -> _Answers:
+    count = len(conditioned.log_evidence)
+    get = backend.get
     moments = (get(it)[:, 0] for it in (conditioned.log_evidence, conditioned.mean, conditioned.variance))
     diagnostics = (
         np.broadcast_to(get(it), (count, 1))[:, 0] for it in vars(conditioned.diagnostics).values()

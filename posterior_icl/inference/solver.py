@@ -2,8 +2,8 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 import numpy as np
@@ -78,7 +78,9 @@ class GaussianMixture:
             that LLᵀ is their covariance. It is None if the variances are zero.
         group_size: How many consecutive processes share a covariance.
         component: The component, among those of the solver, that the processes belong to.
-        settings: For each setting that has a hyperprior, its latents [S] or [S, dim].
+        noise: If the prior's noise is random, that of these processes.
+        settings: If the prior has hyperpriors, a function of a count and a generator, which draws each random
+            setting from the component's whole posterior.
 
     Example:
         >>> import numpy as np
@@ -94,7 +96,8 @@ class GaussianMixture:
     root: Callable[[int, np.ndarray], np.ndarray] | None = None
     group_size: int = 1
     component: int = 0
-    settings: Mapping[str, np.ndarray] = field(default_factory=dict)
+    noise: float | None = None
+    settings: Callable[[int, np.random.Generator], dict[str, np.ndarray]] | None = None
 
 
 @dataclass(frozen=True)

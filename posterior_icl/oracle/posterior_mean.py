@@ -23,7 +23,8 @@ from .estimator import OnePromptRegressor
 from .pointwise import PointwiseDistribution
 from .posterior import Posterior
 from .prior_draws import PriorMethod
-from .refinement import AutoMethod
+from .refinement import AutoMethod, Visitor
+from .settings import SettingDraws
 
 DEFAULT_PRIOR_DRAWS = 100_000
 MAX_DRAWS = 10**10
@@ -149,6 +150,19 @@ class PosteriorMean(OnePromptRegressor):
         self._fill(result, prompts, min(self.tolerance, count**-0.5), lambda _, it: it.draws(count))
         return prompts.restore(result)
 
+    def sample_settings(self, x: Any, y: Any, count: int = 1000) -> dict[str, Any]:
+        """Return `count` joint draws from the posterior of the prior's random settings, given `x` and `y`.
+
+        Each name, such as "noise", has an array [B, count]. A list of lengthscales has [B, count, dim]. In a
+        `Mixture`, a draw is NaN if it comes from a component in which that setting is not random.
+        """
+        prompts = self._read(x, y, x)
+        count = whole("count", count, 1)
+        check_size(len(prompts.y) * count * max(len(each.hyperpriors) for each in self.prior.components))
+        draws = SettingDraws(self.prior, len(prompts.y), count)
+        self._visit(prompts, self.tolerance / 2, draws.fill)
+        return {name: prompts.restore(values) for name, values in draws.values.items()}
+
     def log_density(self, x: Any, y: Any, x_query: Any, y_query: Any) -> Any:
         """Return the log density [B, q] of each `y_query` at its `x_query`, given `x` and `y` alone."""
         prompts = self._read(x, y, x_query)
@@ -192,13 +206,15 @@ class PosteriorMean(OnePromptRegressor):
         read: Callable[[int, Distribution], np.ndarray],
     ) -> Posterior:
         """Set each row of `result` to what `read` finds in that prompt's distribution."""
-        if self.method != "auto":
-            raise ValueError('quantiles, draws and densities need method="auto"')
 
-        def visit(row: int, key: int, parts: list[Part]) -> None:
-            rng = generator(int(key) % 2**63, "oracle")
+        def visit(row: int, parts: list[Part], rng: np.random.Generator) -> None:
             result[row] = read(row, PointwiseDistribution(parts, prompts.x_query[row], rng))
 
+        return self._visit(prompts, tolerance, visit)
+
+    def _visit(self, prompts: Prompts, tolerance: float, visit: Visitor) -> Posterior:
+        if self.method != "auto":
+            raise ValueError('quantiles, draws and densities need method="auto"')
         method = AutoMethod(
             self.prior, max(tolerance, MIN_TOLERANCE), self._most_draws() or math.inf, self.seed
         )

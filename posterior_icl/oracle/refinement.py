@@ -41,7 +41,8 @@ _CHECKS = (
     Failure.MISSED_MODE,
 )
 
-Visitor = Callable[[int, int, list[Part]], None]  # is given a prompt's row, its key and its whole posterior
+# It is given a prompt's row, its whole posterior, and a generator that depends on that prompt alone.
+Visitor = Callable[[int, list[Part], np.random.Generator], None]
 
 
 @dataclass(frozen=True)
@@ -94,7 +95,8 @@ class AutoMethod:
             component_probs[job.rows] = replicates.component_probs
             if visit:
                 for position in np.flatnonzero(is_done).tolist():
-                    visit(job.rows[position], batch.keys[position], solution.parts(position))
+                    rng = generator(int(batch.keys[position]) % 2**63, "oracle")
+                    visit(job.rows[position], solution.parts(position), rng)
             return [part for each in later for part in self._split(backend, prompts, each)]
 
         def refine(first: _Job) -> None:

@@ -11,7 +11,7 @@ import numpy as np
 from ..inference import Batch, Conditioned, Solver
 from ..inference.smc import log_sum_exp
 from ..inference.solver import NEGLIGIBLE_EVIDENCE, REPLICATES
-from ..likelihoods import Likelihood
+from ..likelihoods import Likelihood, at_noise
 from ..priors import Mixture, Prior
 from ..priors.inheritance import check_inherited
 from .distribution import Part
@@ -75,7 +75,7 @@ class Solution:
             mixtures = conditioned.distribution(int(rows.searchsorted(row))) if has_mass.any() else ()
             for mixture in mixtures:
                 if has_mass[own := mixture.component]:
-                    likelihood = member.likelihoods[own]
+                    likelihood = at_noise(member.likelihoods[own], mixture.noise)
                     parts.append(Part(mixture, member.log_weights[own], likelihood, member.solver.is_exact))
         return parts
 
@@ -177,7 +177,7 @@ def _members(prior: Prior, tolerance: float) -> Iterator[_Member]:
     groups: dict[Hashable, dict[int, Solver]] = defaultdict(dict)
     for position, (component, weight) in enumerate(zip(prior.components, prior.weights, strict=True)):
         if weight > 0:
-            solver = (component.hyperprior_solver if component.hyperpriors else component.solver)(tolerance)
+            solver = component.whole_solver(tolerance)
             check_inherited(component, "solver")
             if not isinstance(solver, Solver):
                 raise ValueError(f"{type(component).__name__}.solver must return a Solver, not {solver!r}")

@@ -32,7 +32,7 @@ class Barron(CoefficientPrior):
         dim: The dimension of x, up to 100.
         waves: The number of frequencies ω, up to 128.
         bandwidth: The radius of the ball from which the frequencies are drawn, once for the whole class.
-        noise: The standard deviation of y - g(x), which is Gaussian.
+        noise: The standard deviation of y - g(x), which is Gaussian, or a SciPy distribution of it.
         scale: The sum is multiplied by `scale` / √`waves`.
         frequency_seed: The seed of the frequencies.
         inputs: The distribution of x, as for `Prior`. It is uniform on the unit ball by default.
@@ -46,7 +46,7 @@ class Barron(CoefficientPrior):
     dim: int = 2
     waves: int = 8
     bandwidth: float = 4.0
-    noise: float = 0.1
+    noise: Any = 0.1
     scale: float = 1.0
     frequency_seed: int = 0
     inputs: Any = None

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -27,7 +27,7 @@ class TaskPool(CoefficientPrior):
     Args:
         tasks: The pool itself, [K, dim], or a number K of vectors to draw from N(0, I).
         dim: The dimension of x. By default it is that of the given pool, or 8.
-        noise: The standard deviation of y - g(x), which is Gaussian. It may be 0.
+        noise: The standard deviation of y - g(x), which is Gaussian. It may be 0, or a SciPy distribution.
         scale: A factor on every vector of the pool.
         pool_seed: The seed of a drawn pool, which starts with every smaller pool of the same seed.
         inputs: The distribution of x, as for `Prior`. It is standard normal by default.
@@ -41,7 +41,7 @@ class TaskPool(CoefficientPrior):
 
     tasks: Any
     dim: int = None  # type: ignore[assignment]
-    noise: float = 0.5
+    noise: Any = 0.5
     scale: float = 1.0
     pool_seed: int = 0
     inputs: Any = None
@@ -74,6 +74,14 @@ class TaskPool(CoefficientPrior):
     def largest_weight(self) -> float:
         """The largest absolute value in the pool."""
         return float(max(self.pool.max(), -self.pool.min()))
+
+    def given(self, z: np.ndarray) -> Self:
+        # The copies for all the noises share one pool, which may take a gigabyte.
+        fixed = object.__new__(type(self))
+        vars(fixed).update(
+            self._uncached(), pool=self.pool, noise=self.hyperpriors.values("noise", z[None]).item()
+        )
+        return fixed
 
     def coefficients(self, keys: np.ndarray) -> np.ndarray:
         return self.pool[(uniforms(keys, 1)[:, 0] * len(self.pool)).astype(int)]

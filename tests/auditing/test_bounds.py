@@ -23,7 +23,7 @@ from posterior_icl import (
     TaskPool,
     audit,
 )
-from posterior_icl.auditing.chains import chains_of
+from posterior_icl.auditing.chains import Chains
 from posterior_icl.priors.tasks import task_keys
 
 
@@ -31,11 +31,11 @@ def paths(prior, n, count, steps):
     """Return some tasks, and g at the start and at the ends of each one's chains."""
     tasks = prior.sample(count, n, 8)
     keys = task_keys(prior, count, 0)[:, None]
-    chains = chains_of(prior, n)
+    chains = Chains(prior, n)
     rng = np.random.default_rng(0)
     found = []
     for *prompt, component, key in zip(tasks.x, tasks.y, tasks.x_query, tasks.component, keys, strict=True):
-        chain, member = chains[component]
+        chain, member = chains.of_task(component, key)
         found.append(chain.run(prompt, member, key, steps, rng))
     return tasks, np.array(found)
 

@@ -36,6 +36,8 @@ CASES = {  # prior, n
     "linear": (Linear(noise=1e-5), 30),
     "sparse": (SparseLinear(6), 4),
     "pool": (TaskPool(100), 4),
+    "sparse-noiseless": (SparseLinear(6, noise=0), 2),
+    "pool-noiseless": (TaskPool(100, noise=0), 4),
     "gaussian-process": (GaussianProcess(), 9),
     "latent": (Mixture([waves, Linear(1)]), 3),
 }
@@ -90,7 +92,7 @@ def test_the_check_catches_each_slip(slip):
 def test_every_tensor_is_on_the_device(case):
     prior, n = CASES[case]
     tasks = prior.sample(2, n, 3)
-    for method in ("auto",) if case == "gaussian-process" else ("auto", "prior"):
+    for method in ("auto",) if case == "gaussian-process" or "noiseless" in case else ("auto", "prior"):
         keywords = {"method": method, "draws": 200 if method == "prior" else None, "tolerance": 0.3}
         oracle = PosteriorMean(prior, backend="torch", **keywords)
         found, _ = strictly(lambda oracle=oracle: oracle.posterior(*prompts(tasks)))
@@ -101,7 +103,18 @@ def test_every_tensor_is_on_the_device(case):
 
 
 @pytest.mark.parametrize(
-    "case", ["besov", "single-index", "barron", "linear", "sparse", "pool", "gaussian-process"]
+    "case",
+    [
+        "besov",
+        "single-index",
+        "barron",
+        "linear",
+        "sparse",
+        "pool",
+        "gaussian-process",
+        "sparse-noiseless",
+        "pool-noiseless",
+    ],
 )
 def test_calls_and_waits_do_not_grow_with_the_prompts(case, monkeypatch):
     monkeypatch.setattr(torch_backend, "_budget", lambda device: 2**28)  # as on a large GPU

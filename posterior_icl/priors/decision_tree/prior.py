@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from scipy.special import ndtr
 
-from ...checks import positive, whole
+from ...checks import whole
 from ...errors import LimitError
-from ...hyperpriors import checked_noise
+from ...hyperpriors import checked_noise, positive_or_random
 from ...inference import normals
 from ..base import Prior
 from .solver import TreeSolver
@@ -28,8 +28,8 @@ class DecisionTree(Prior):
     Args:
         dim: The dimension of x.
         depth: The number of splits between the root and each of the 2^depth leaves.
-        noise: The standard deviation of y - g(x), which is Gaussian. It may be 0.
-        scale: The standard deviation of a leaf's value.
+        noise: The standard deviation of y - g(x), which is Gaussian. It may be 0, or a SciPy distribution.
+        scale: The standard deviation of a leaf's value, or a SciPy distribution of it.
         inputs: The distribution of x, as for `Prior`. It is standard normal by default.
 
     Example:
@@ -42,8 +42,8 @@ class DecisionTree(Prior):
 
     dim: int = 20
     depth: int = 4
-    noise: float = 0.1
-    scale: float = 1.0
+    noise: Any = 0.1
+    scale: Any = 1.0
     inputs: Any = None
 
     may_be_noiseless = True
@@ -54,20 +54,20 @@ class DecisionTree(Prior):
             if sizes[name] > most:
                 raise LimitError(f"DecisionTree takes {name} from 1 to {most}, not {sizes[name]}")
         noise = checked_noise(self.noise, self.may_be_noiseless)
-        return sizes | {"noise": noise, "scale": positive("scale", self.scale)}
+        return sizes | {"noise": noise, "scale": positive_or_random("scale", self.scale)}
 
     @property
     def function_size(self) -> int:
         return 2 ** (self.depth + 1) - 1  # one number for each node
 
-    def from_latents(self, z: np.ndarray) -> Trees:
+    def from_latents(self, z: np.ndarray, scale: Any) -> Trees:
         """Return the trees of standard normal latents [M, function_size]: the splits', then the leaves'."""
         of_splits, of_leaves = np.split(z, [2**self.depth - 1], axis=1)
         splits = np.minimum(ndtr(of_splits) * self.dim, self.dim - 1).astype(np.intp)
-        return Trees(self, splits, self.scale * of_leaves)
+        return Trees(self, splits, scale * of_leaves)
 
     def draw(self, keys: np.ndarray) -> Trees:
-        return self.from_latents(normals(keys, self.function_size))
+        return self.from_latents(normals(keys, self.function_size), self.task_values("scale", keys)[:, None])
 
     def solver(self, tolerance: float) -> TreeSolver:
         return TreeSolver(self, tolerance)

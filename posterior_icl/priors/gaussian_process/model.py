@@ -17,7 +17,9 @@ from .shared_factors import SharedFactors
 
 MAX_EXAMPLES_WITH_HYPERPRIORS = 2**12
 
-_MOST_UNSHARED = 100  # examples; up to here a factor at each node costs less than an eigendecomposition shared
+_MOST_UNSHARED = (
+    100  # examples; up to here a factor at each node costs less than an eigendecomposition shared
+)
 _HARMLESS_FLOOR = 0.01  # the mean change in log evidence, from doubling the least variance of the noise
 
 

@@ -28,7 +28,7 @@ class MultiIndex(WaveletPrior):
         alpha: The smoothness. Roughly, a function has this many derivatives.
         dim: The dimension of x, up to 20.
         index_dim: The number of directions, 1 or 2.
-        noise: The standard deviation of y - g(x), which is Gaussian.
+        noise: The standard deviation of y - g(x), which is Gaussian, or a SciPy distribution of it.
         scale: A factor on the whole function.
         basis: How the wavelets meet the ends of [0, 1]: "periodic", "line" or "cdv".
         wavelet: A Daubechies wavelet or a symlet, by its name in PyWavelets.
@@ -45,7 +45,7 @@ class MultiIndex(WaveletPrior):
     alpha: float
     dim: int = 5
     index_dim: int = 1
-    noise: float = 0.1
+    noise: Any = 0.1
     scale: float = 2.0
     basis: str = "periodic"
     wavelet: str = "db6"

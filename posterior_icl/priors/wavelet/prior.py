@@ -73,6 +73,10 @@ class WaveletPrior(Prior, ABC):
         noise = at_latent(self.noise, _LOW_NOISE)
         return self.at_depth(self.series.depth_for(n, noise, share) + self.extra_levels)
 
+    def given(self, z: np.ndarray) -> Self:
+        fixed = super().given(z)
+        return fixed.at_depth(self._depth) if self._depth else fixed
+
     def at_depth(self, depth: int) -> Self:
         """Return a copy that draws functions with this many levels, or raise `LimitError`."""
         self.series.size(depth)

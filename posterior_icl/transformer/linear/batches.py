@@ -14,7 +14,7 @@ from scipy.special import betaincinv
 from torch import Tensor
 from torch.utils.data import Dataset
 
-from posterior_icl.likelihoods import GaussianNoise, Likelihood, NoNoise
+from posterior_icl.likelihoods import GaussianNoise, Likelihood, NoNoise, ScaledNoise
 from posterior_icl.priors import Prior
 from posterior_icl.priors.base import TASK_SHARE
 from posterior_icl.priors.tasks import pick_components
@@ -71,7 +71,7 @@ class PooledBatches(Dataset[PooledBatch]):
             shared = (np.tile(each, (len(functions), 1, 1)) for each in (points, queries))
             f, f_query = (each.repeat(repeats, axis=0) for each in source.values(functions, *shared))
             rows = (component == index).repeat(repeats)
-            likelihood = source.likelihood
+            likelihood = source.task_likelihood(functions.repeat(repeats))
             sums[rows], squares[rows] = _pooled_responses(rng, likelihood, f, counts[rows])
             is_noisy = recipe.targets == "noisy"
             targets[rows] = likelihood.sample(rng, f_query) if is_noisy else likelihood.mean(f_query)
@@ -113,6 +113,10 @@ def _pooled_responses(
     rng: np.random.Generator, likelihood: Likelihood, f: np.ndarray, counts: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return the sum of `counts` responses at each value of f [B, M], and each row's sum of squares."""
+    if isinstance(likelihood, ScaledNoise):
+        scales = likelihood.scales
+        sums, squares = _pooled_responses(rng, likelihood.unit, f / scales[:, None], counts)
+        return scales[:, None] * sums, scales**2 * squares
     if isinstance(likelihood, GaussianNoise | NoNoise):
         # The sum is Gaussian, and the scatter around each point's mean is an independent χ².
         sums = counts * f + likelihood.scale * np.sqrt(counts) * rng.standard_normal(f.shape)
