@@ -1,1 +1,220 @@
-"""The kernels for labels."""
+"""The kernels for a Gaussian function that is seen through labels or counts. `links` has their formulas."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from .. import links
+from ..compiling import inlined, kernel
+from ..elementwise import at_least, at_most, log, normal_cdf, sqrt, where
+from ..lanes import WIDTH, load, load_first, spread, store, store_first, total
+
+_COUNT_NODES = 96  # good to 1e-5 for a standard deviation of 10 in the log rate
+
+
+def match_sites(link: int, y: np.ndarray, *state: np.ndarray) -> np.ndarray:
+    """Return each site's new slope and precision, [2, B, n], from the arguments [B, n] of `matched_site`."""
+    out = np.empty((2, *y.shape))
+    _match_sites(link, *(np.ascontiguousarray(each) for each in (y, *state)), out)
+    return out
+
+
+@kernel
+def _match_sites(
+    link: int,
+    y: np.ndarray,
+    means: np.ndarray,
+    variances: np.ndarray,
+    slopes: np.ndarray,
+    precisions: np.ndarray,
+    out: np.ndarray,
+) -> None:
+    for first in range(0, y.size, WIDTH):
+        left = y.size - first
+        slope, precision = links.matched_site(
+            link,
+            load_first(y, first, left),
+            load_first(means, first, left),
+            load_first(variances, first, left),
+            load_first(slopes, first, left),
+            load_first(precisions, first, left),
+        )
+        store_first(out, first, slope, left)
+        store_first(out, y.size + first, precision, left)
+
+
+def corrections(link: int, sites: np.ndarray, gaps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the sums [B, N] of `links.correction` over n examples, and its derivatives [B, n, N].
+
+    `sites` is [B, n, 6]. `gaps` [B, n, N] is overwritten, and N is a multiple of 16.
+    """
+    sums = np.zeros((len(gaps), gaps.shape[2]))
+    _corrections(link, np.ascontiguousarray(sites), gaps, sums)
+    return sums, gaps
+
+
+@kernel
+def _corrections(link: int, sites: np.ndarray, gaps: np.ndarray, sums: np.ndarray) -> None:
+    prompts, examples, draws = gaps.shape
+    for prompt in range(prompts):
+        for example in range(examples):
+            site = (
+                spread(sites[prompt, example, 0]),
+                sites[prompt, example, 1],
+                sites[prompt, example, 2],
+                sites[prompt, example, 3],
+                sites[prompt, example, 4],
+                sites[prompt, example, 5],
+            )
+            for first in range(0, draws, WIDTH):
+                at = (prompt * examples + example) * draws + first
+                value, derivative = links.correction(link, site, load(gaps, at))
+                store(gaps, at, derivative)
+                store(sums, prompt * draws + first, load(sums, prompt * draws + first) + value)
+
+
+def turn(positions: np.ndarray, momenta: np.ndarray, forces: np.ndarray, steps: np.ndarray) -> None:
+    """Kick the momenta [B, r, N] by their forces, and then rotate them with the positions, in place.
+
+    `steps` [B, 3, N] holds the length of the kick, and the cosine and sine of the angle.
+    """
+    _turn(positions, momenta, forces, steps)
+
+
+@kernel
+def _turn(positions: np.ndarray, momenta: np.ndarray, forces: np.ndarray, steps: np.ndarray) -> None:
+    prompts, size, draws = positions.shape
+    for prompt in range(prompts):
+        for axis in range(size):
+            for first in range(0, draws, WIDTH):
+                at = (prompt * size + axis) * draws + first
+                kick = load(steps, 3 * prompt * draws + first)
+                cosine = load(steps, (3 * prompt + 1) * draws + first)
+                sine = load(steps, (3 * prompt + 2) * draws + first)
+                position = load(positions, at)
+                momentum = load(momenta, at) + kick * load(forces, at)
+                store(positions, at, cosine * position + sine * momentum)
+                store(momenta, at, cosine * momentum - sine * position)
+
+
+def response_moments(
+    link: int,
+    centres: np.ndarray,
+    deviations: np.ndarray,
+    gaps: np.ndarray,
+    noise: np.ndarray,
+    weights: np.ndarray,
+    shares: np.ndarray,
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return each run's mean [B, R, P] of E[y | f], and its variance [B, P] within a run.
+
+    f has `centres` [B, P] plus the `gaps` [B, P, N] of the draws, and `deviations` [B, P] around those.
+    `noise` [B, N] is standard normal. The `weights` [B, R, N / R] sum to 1 in each run, as do the runs'
+    `shares` [B, R]. N / R is a multiple of 16.
+    """
+    means = np.empty((*shares.shape, centres.shape[1]))
+    variances = np.empty(centres.shape)
+    given = centres, deviations, gaps, noise, weights, shares
+    _response_moments(link, *map(np.ascontiguousarray, given), means, variances)
+    return means, variances
+
+
+@kernel
+def _response_moments(
+    link: int,
+    centres: np.ndarray,
+    deviations: np.ndarray,
+    gaps: np.ndarray,
+    noise: np.ndarray,
+    weights: np.ndarray,
+    shares: np.ndarray,
+    means: np.ndarray,
+    variances: np.ndarray,
+) -> None:
+    prompts, runs, size = weights.shape
+    points = centres.shape[1]
+    draws = runs * size
+    for prompt in range(prompts):
+        for point in range(points):
+            centre = spread(centres[prompt, point])
+            deviation = spread(deviations[prompt, point])
+            # Offsets from the value at the centre keep a small variance from cancelling.
+            origin = links.response_moments(link, centre, deviation, spread(0.0))[0]
+            level = total(origin) / WIDTH
+            squares = spread(0.0)
+            between = 0.0
+            for run in range(runs):
+                offsets = spread(0.0)
+                for first in range(run * size, (run + 1) * size, WIDTH):
+                    f = centre + load(gaps, (prompt * points + point) * draws + first)
+                    at = prompt * draws + first
+                    mean, variance = links.response_moments(link, f, deviation, load(noise, at))
+                    weight = load(weights, at)
+                    offset = mean - origin
+                    offsets += weight * offset
+                    squares += shares[prompt, run] * (weight * offset * offset + weight * variance)
+                run_offset = total(offsets)
+                means[prompt, run, point] = level + run_offset
+                between += shares[prompt, run] * run_offset * run_offset
+            variances[prompt, point] = total(squares) - between
+
+
+def _logistic_scales() -> np.ndarray:
+    """Return the variances and weights [2, 16] of centred normals whose mixture is the logistic, to 1e-7.
+
+    Half their standard deviation has Kolmogorov's distribution (Stefanski, 1991).
+    """
+    halves = np.geomspace(0.3, 3.6, 16)
+    terms = np.arange(1, 30)[:, None]
+    densities = ((-1.0) ** (terms - 1) * terms**2 * halves * np.exp(-2 * (terms * halves) ** 2)).sum(axis=0)
+    return np.stack([4 * halves**2, densities * halves / (densities @ halves)])
+
+
+_LOGISTIC_SCALES = _logistic_scales()
+
+
+def log_marginals(link: int, y: np.ndarray, means: np.ndarray, variances: np.ndarray) -> np.ndarray:
+    """Return log E p(y | f) over a Gaussian f, less the greatest log p(y | f). It is for the host alone."""
+    given = [np.array(each, dtype=float, order="C") for each in np.broadcast_arrays(y, means, variances)]
+    out = np.empty(given[0].shape)
+    _log_marginals(link, *(each.reshape(-1) for each in given), _LOGISTIC_SCALES, out.reshape(-1))
+    return out
+
+
+@inlined
+def _log_count_marginal(y: Any, mean: Any, variance: Any) -> Any:
+    mode, width, _, _ = links.tilted_count(y, mean, variance, _COUNT_NODES)
+    log_prob, slope = links.log_prob_and_slope(links.POISSON, y, log(at_least(y, 1.0)), mode)
+    # Of the two ways to write the distance to the mode, this is the one that rounding spares.
+    distance = where(variance * (y - slope) < 1.0, variance * slope, mode - mean)
+    return log_prob - 0.5 * distance * distance / variance + log(width / sqrt(math.tau * variance))
+
+
+@inlined
+def _log_logistic_marginal(margin: Any, variance: Any, scales: np.ndarray) -> Any:
+    # σ(f) = eᶠ σ(-f) turns the far left, where the mixture's tail is too light, into the right.
+    log_factor = at_most(margin + 0.5 * variance, 0.0)
+    reflected = at_least(margin, -margin - variance)
+    probability = spread(0.0)
+    for term in range(scales.shape[1]):
+        probability += scales[1, term] * normal_cdf(reflected / sqrt(variance + scales[0, term]))
+    return log_factor + log(probability)
+
+
+@kernel
+def _log_marginals(
+    link: int, y: np.ndarray, means: np.ndarray, variances: np.ndarray, scales: np.ndarray, out: np.ndarray
+) -> None:
+    for first in range(0, len(y), WIDTH):
+        left = len(y) - first
+        response = load_first(y, first, left)
+        mean = load_first(means, first, left)
+        variance = at_least(load_first(variances, first, left), links.LEAST_VARIANCE)
+        if link == links.POISSON:
+            value = _log_count_marginal(response, mean, variance)
+        elif link == links.PROBIT:
+            value = links.log_prob_and_slope(link, response, response, mean / sqrt(1.0 + variance))[0]
+        else:
+            value = _log_logistic_marginal((2.0 * response - 1.0) * mean, variance, scales)
+        store_first(out, first, value, left)
