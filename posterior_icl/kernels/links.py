@@ -54,6 +54,12 @@ def _above_tangent(rate: Any, gap: Any, moved_rate: Any) -> Any:
 
 
 @register_jitable(forceinline=True)
+def logistic_parts(margin: Any) -> tuple[Any, Any]:
+    """Return a and b such that log σ(margin) = a - log(1 + b). Neither can overflow."""
+    return at_most(margin, 0.0), exp(-abs(margin))
+
+
+@register_jitable(forceinline=True)
 def log_prob_and_slope(link: int, y: Any, log_y: Any, f: Any) -> tuple[Any, Any]:
     """Return log p(y | f), less its greatest value over f, and its derivative. `log_y` is 0 where y is."""
     if link == POISSON:
@@ -64,21 +70,26 @@ def log_prob_and_slope(link: int, y: Any, log_y: Any, f: Any) -> tuple[Any, Any]
     if link == PROBIT:
         log_cdf = _log_normal_cdf(margin)
         return log_cdf, sign * _hazard(margin, log_cdf)
-    odds = exp(-abs(margin))
-    return at_most(margin, 0.0) - log(1.0 + odds), sign * where(margin > 0.0, odds, 1.0) / (1.0 + odds)
+    linear, odds = logistic_parts(margin)
+    return linear - log(1.0 + odds), sign * where(margin > 0.0, odds, 1.0) / (1.0 + odds)
 
 
 @register_jitable(forceinline=True)
-def correction(link: int, site: Any, gap: Any) -> tuple[Any, Any]:
-    """Return the log of a likelihood over its Gaussian site, and its derivative, at f = mean + `gap`.
+def log_site(slope: Any, precision: Any, gap: Any) -> Any:
+    """Return the log of the Gaussian that stands in for a likelihood, at this `gap` from its centre."""
+    return gap * (slope - 0.5 * precision * gap)
 
-    The `site` holds y, log y, the mean, the site's slope there and its precision, and a factor on f in the
-    likelihood, which softens it.
+
+@register_jitable(forceinline=True)
+def correction(link: int, site: Any, sharpness: Any, gap: Any) -> tuple[Any, Any]:
+    """Return the log of a likelihood over its site, and its derivative, at f = centre + `gap`.
+
+    The `site` holds y, log y, the centre, the slope and the precision. The likelihood is taken at f times
+    `sharpness`, which softens it.
     """
-    y, log_y, mean, slope, precision, sharpness = site
-    log_prob, derivative = log_prob_and_slope(link, y, log_y, sharpness * (mean + gap))
-    pull = precision * gap
-    return log_prob + gap * (0.5 * pull - slope), sharpness * derivative + pull - slope
+    y, log_y, centre, slope, precision = site
+    log_prob, derivative = log_prob_and_slope(link, y, log_y, sharpness * (centre + gap))
+    return log_prob - log_site(slope, precision, gap), sharpness * derivative + precision * gap - slope
 
 
 @register_jitable(forceinline=True)

@@ -10,7 +10,7 @@ import numpy as np
 from ...kernels import Array
 from ..smc import Particles, Targets, smc
 from ..solver import REPLICATES
-from .importance import Correction
+from .importance import Correction, Draws, squared_norms
 
 _FIRST_WIDTH = 2.0  # the largest standard deviation of the softened f, at a power of 0
 _ACCEPTANCE = 0.75  # that the step is tuned to
@@ -18,8 +18,8 @@ _TRAJECTORY = 1.3  # radians; a quarter turn would give an independent draw from
 _FIRST_STEP = 0.65
 
 
-def annealed_sample(correction: Correction, keys: Array, draws: int, stages: int, leaps: int) -> Particles:
-    """Return weighted draws "u" [B, r, N], after so many `stages` of at most so many `leaps` each."""
+def annealed_sample(correction: Correction, keys: Array, draws: int, stages: int, leaps: int) -> Draws:
+    """Return weighted draws, after so many `stages` of at most so many `leaps` each."""
     backend = correction.backend
     targets = _Annealing(correction, keys, stages, leaps)
     u = targets.normals(draws)
@@ -27,7 +27,8 @@ def annealed_sample(correction: Correction, keys: Array, draws: int, stages: int
     start = Particles(log_weights, {"u": u, "tempered": backend.full((len(keys), draws), 0.0)})
     # A move may leap to where a count is all but impossible, and is then rejected.
     with np.errstate(over="ignore", invalid="ignore"):
-        return smc(start, targets, backend)
+        end = smc(start, targets, backend)
+    return Draws(end.state["u"], Particles(end.log_weights), sides=1)
 
 
 class _Annealing(Targets):
@@ -45,7 +46,8 @@ class _Annealing(Targets):
         self._steps = np.full(len(keys), _FIRST_STEP)
         loadings = correction.fit.loadings
         self._squared_widths = backend.xp.vecdot(loadings, loadings) / _FIRST_WIDTH**2
-        self._gradients: Array = None
+        self._sharpness: Array = None
+        self._gradients: Array = None  # of the correction, at the particles
         self.is_finished = False
 
     def _fresh_keys(self) -> Array:
@@ -67,8 +69,8 @@ class _Annealing(Targets):
         self._stage += 1
         self.is_finished = self._stage == self._stages
         softness = (self._squared_widths * (1 - self._power) ** 2).clip(min=1.0)
-        self._correction.soften(softness**-0.5)
-        values, self._gradients = self._correction(particles.state["u"], not self.is_finished)
+        self._sharpness = softness**-0.5
+        values, self._gradients = self._correction.softened(particles.state["u"], self._sharpness)
         tempered = self._power * values
         return particles.updated(tempered - particles.state["tempered"], tempered=tempered)
 
@@ -82,7 +84,7 @@ class _Annealing(Targets):
         draws = start.shape[2]
         u = xp.asarray(start, copy=True)
         momenta = self.normals(draws)
-        log_acceptance = _energy(u, momenta) - particles.state["tempered"]
+        log_acceptance = self._energy(u, momenta) - particles.state["tempered"]
 
         # A prompt whose trajectory has ended takes steps of length 0, while the rest of the batch goes on.
         leaps = np.ceil(_TRAJECTORY / self._steps).clip(max=self._most_leaps)
@@ -94,13 +96,13 @@ class _Annealing(Targets):
             kicks = self._power / 2 * (last_angles + own_angles)
             steps = xp.stack([kicks, xp.cos(own_angles), xp.sin(own_angles)], axis=1)
             backend.labels.turn(u, momenta, gradients, steps)
-            values, gradients = self._correction(u, with_gradient=True)
+            values, gradients = self._correction.softened(u, self._sharpness)
             last_angles = own_angles
         rest = xp.stack([self._power / 2 * last_angles, 1 + 0 * angles, 0 * angles], axis=1)
         backend.labels.turn(u, momenta, gradients, rest)
 
         tempered = self._power * values
-        log_acceptance += tempered - _energy(u, momenta)
+        log_acceptance += tempered - self._energy(u, momenta)
         is_accepted = xp.log(self.uniforms(draws)) < log_acceptance
         acceptance = backend.get(is_accepted.sum(1)) / draws
         self._steps = np.minimum(self._steps * np.exp(acceptance - _ACCEPTANCE), _TRAJECTORY)
@@ -109,6 +111,5 @@ class _Annealing(Targets):
             tempered=xp.where(is_accepted, tempered, particles.state["tempered"]),
         )
 
-
-def _energy(u: Array, momenta: Array) -> Array:
-    return 0.5 * ((u * u).sum(1) + (momenta * momenta).sum(1))
+    def _energy(self, u: Array, momenta: Array) -> Array:
+        return (squared_norms(self._backend, u) + squared_norms(self._backend, momenta)) / 2

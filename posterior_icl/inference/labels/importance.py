@@ -1,6 +1,8 @@
 """Importance sampling from the Gaussian fit, in its whitened coordinates u."""
 
 import math
+from collections.abc import Iterator
+from typing import NamedTuple
 
 from ...batching import slices
 from ...kernels import Array, Backend
@@ -8,9 +10,24 @@ from ..smc import Particles
 from ..solver import REPLICATES
 from .propagation import Fit
 
-_BLOCK_VALUES = 2**16  # of f for one prompt, that stay in the cache between two products
-_FEWEST_EXAMPLES = 256  # in a block, so that its products are of matrices
+_BLOCK_EXAMPLES = 256  # whose values of f stay in the cache between two products
+_MOST_BLOCK_VALUES = 2**22  # for one prompt, which matters only at a fine tolerance
 _FEWEST_DEGREES = 8
+_MOST_DEGREES = 1000  # the product of half as many uniforms does not underflow
+
+
+class Draws(NamedTuple):
+    """Weighted draws of u, in R independent runs. With two `sides`, each stands for -u as well."""
+
+    u: Array  # [B, r, N], run after run
+    particles: Particles  # their weights, [B, R, sides × N / R]
+    sides: int
+
+    @property
+    def unevenness(self) -> Array:
+        """One over the effective sample size [B] of all the runs together."""
+        shares = Particles(self.particles.log_total).weights
+        return (shares * shares / self.particles.ess).sum(1)
 
 
 class Correction:
@@ -25,36 +42,44 @@ class Correction:
         self.fit = fit
         self._link = link
         log_y = xp.log(y.clip(min=1.0))
-        self._sites = xp.stack([y, log_y, fit.centres, fit.slopes, fit.precisions, xp.ones_like(y)], axis=2)
+        self._sites = xp.stack([y, log_y, fit.centres, fit.slopes, fit.precisions], axis=2)
         log_volume = xp.log(xp.linalg.diagonal(fit.root)).sum(1)
         self._constant = (log_volume - 0.5 * xp.vecdot(fit.mean, fit.mean))[:, None]
 
-    def soften(self, sharpness: Array) -> None:
-        """From now on, multiply f by these factors [B, n] inside the likelihood."""
-        self._sites[..., -1] = sharpness
-
-    def __call__(self, u: Array, with_gradient: bool = False) -> tuple[Array, Array]:
-        """Return the values [B, N] and, if asked, their gradients [B, r, N]."""
+    def _blocks(self, u: Array) -> Iterator[tuple[slice, Array]]:
+        """Yield some examples at a time, with f less its centre there."""
         loadings = self.fit.loadings
+        for part in slices(loadings.shape[1], block_length(u.shape[2])) or [slice(0)]:
+            yield part, loadings[:, part] @ u
+
+    def mirrored(self, u: Array) -> Array:
+        """Return the values at u and at -u, [B, 2, N]."""
+        values = self._constant[..., None]
+        for part, gaps in self._blocks(u):
+            values = values + self.backend.labels.mirrored_corrections(self._link, self._sites[:, part], gaps)
+        return values
+
+    def softened(self, u: Array, sharpness: Array) -> tuple[Array, Array]:
+        """Return the values [B, N] and their gradients, with the likelihood taken at f × `sharpness` [B, n]."""
         values = self._constant
         gradients = None
-        for part in slices(loadings.shape[1], block_length(u.shape[2])) or [slice(0)]:
-            gaps = loadings[:, part] @ u
-            sums, derivatives = self.backend.labels.corrections(self._link, self._sites[:, part], gaps)
+        for part, gaps in self._blocks(u):
+            sums, derivatives = self.backend.labels.corrections(
+                self._link, self._sites[:, part], sharpness[:, part], gaps
+            )
             values = values + sums
-            if with_gradient:
-                term = loadings[:, part].mT @ derivatives
-                gradients = term if gradients is None else gradients + term
+            term = self.fit.loadings[:, part].mT @ derivatives
+            gradients = term if gradients is None else gradients + term
         return values, gradients
 
 
 def block_length(draws: int) -> int:
     """Return how many examples a `Correction` takes at once."""
-    return max(_BLOCK_VALUES // draws, min(_FEWEST_EXAMPLES, 64 * _BLOCK_VALUES // draws), 1)
+    return min(_BLOCK_EXAMPLES, _MOST_BLOCK_VALUES // draws + 1)
 
 
-def importance_sample(correction: Correction, keys: Array, draws: int) -> Particles:
-    """Return weighted draws "u" [B, r, N] from Student's t around the fit, in antithetic pairs.
+def importance_sample(correction: Correction, keys: Array, draws: int) -> Draws:
+    """Return weighted draws from Student's t around the fit, in antithetic pairs.
 
     The posterior's tails are no heavier than the prior's, so the weights are bounded.
     """
@@ -63,17 +88,21 @@ def importance_sample(correction: Correction, keys: Array, draws: int) -> Partic
     prompts, size = correction.fit.mean.shape
     pairs = draws // 2
     # In many dimensions a few degrees of freedom would put most draws at the wrong radius.
-    halves = (_FEWEST_DEGREES + size) // 2
-    degrees = 2 * halves
-    normals = backend.normals(backend.derive(keys, 0), size * pairs).reshape(prompts, size, pairs)
-    uniforms = backend.uniforms(backend.derive(keys, 1), halves * pairs).reshape(prompts, halves, pairs)
-    normals *= (-halves / xp.log(uniforms).sum(1))[:, None] ** 0.5
-    squares = (normals * normals).sum(1)
-    log_scale = math.lgamma(halves) - math.lgamma(halves + size / 2) + size / 2 * math.log(halves)
-    log_ratios = log_scale - squares / 2 + (halves + size / 2) * xp.log1p(squares / degrees)
+    half_degrees = min(_FEWEST_DEGREES + size, _MOST_DEGREES) // 2
+    uniforms = backend.uniforms(backend.derive(keys, 0), half_degrees * pairs)
+    half_chi_square = -xp.log(uniforms.reshape(prompts, half_degrees, pairs).prod(1))
+    u = backend.normals(backend.derive(keys, 1), size * pairs).reshape(prompts, size, pairs)
+    u *= xp.sqrt(half_degrees / half_chi_square)[:, None]
 
-    by_run = normals.reshape(prompts, size, REPLICATES, pairs // REPLICATES)
-    u = xp.concat([by_run, -by_run], axis=3).reshape(prompts, size, draws)
-    corrections = correction(u)[0].reshape(prompts, REPLICATES, 2, -1)
-    log_weights = corrections + log_ratios.reshape(prompts, REPLICATES, 1, -1)
-    return Particles(log_weights.reshape(prompts, REPLICATES, -1), {"u": u})
+    half_squares = squared_norms(backend, u) / 2
+    exponent = half_degrees + size / 2
+    log_scale = math.lgamma(half_degrees) - math.lgamma(exponent) + size / 2 * math.log(half_degrees)
+    log_normal_over_t = log_scale - half_squares + exponent * xp.log1p(half_squares / half_degrees)
+    log_weights = correction.mirrored(u) + log_normal_over_t[:, None]
+    by_run = xp.moveaxis(log_weights.reshape(prompts, 2, REPLICATES, -1), 1, 2)
+    return Draws(u, Particles(by_run.reshape(prompts, REPLICATES, -1)), sides=2)
+
+
+def squared_norms(backend: Backend, vectors: Array) -> Array:
+    """Return [B, N] for vectors [B, r, N]."""
+    return backend.xp.einsum("brn,brn->bn", vectors, vectors)

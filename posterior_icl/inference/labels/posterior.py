@@ -10,15 +10,15 @@ from ...errors import LimitError
 from ...kernels import Array, Backend
 from ...kernels.links import LARGEST_EXPONENT, POISSON
 from ..smc import Particles, log_sum_exp
-from ..solver import PROBES, GaussianMixture
+from ..solver import PROBES, REPLICATES, GaussianMixture
 from .annealing import annealed_sample
 from .basis import Basis, Located
-from .importance import Correction, block_length, importance_sample
+from .importance import Correction, Draws, block_length, importance_sample
 from .propagation import Fit, Regression, fit_gaussian, rows_of
 
 _WIDE_RATE = 0.5  # the variance of a log rate, past which rare draws carry the rate's moments
 _LARGEST_RATE = 1e140  # its square has to stay far from overflow
-_ARRAYS_OF_DRAWS = 2, 7  # that importance sampling and annealing hold at once
+_ANNEALING_ARRAYS = 6  # of the size of the draws, that it holds at once
 
 
 class Effort(NamedTuple):
@@ -28,16 +28,21 @@ class Effort(NamedTuple):
     stages: int = 0
     leaps: int = 0
 
+    @property
+    def held(self) -> int:
+        """The number of draws in memory. Importance sampling keeps one of each antithetic pair."""
+        return self.draws if self.stages else self.draws // 2
+
     def values(self, n: int, size: int) -> int:
         """Return about how many numbers hold one prompt of `n` examples and `size` latents."""
-        arrays = _ARRAYS_OF_DRAWS[bool(self.stages)]
-        return self.draws * (arrays * size + min(n, block_length(self.draws)) + 4) + 4 * size * (n + size)
+        arrays = _ANNEALING_ARRAYS if self.stages else 1
+        return self.held * (arrays * size + min(n, block_length(self.held)) + 4) + 3 * size * (n + size)
 
 
 def sample_latents(
     backend: Backend, link: int, regression: Regression, keys: Array, effort: Effort
-) -> tuple[Fit, Particles]:
-    """Return the Gaussian fit, and weighted draws "u" in its whitened coordinates."""
+) -> tuple[Fit, Draws]:
+    """Return the Gaussian fit, and weighted draws in its whitened coordinates."""
     fit = fit_gaussian(backend, link, regression)
     correction = Correction(backend, link, regression.y, fit)
     if effort.stages:
@@ -63,8 +68,8 @@ class LatentPosterior:
             self._rotation = backend.put(np.linalg.qr(heaviest.mT).Q)
             features = features @ self._rotation
         self._regression = Regression(features, backend.put(basis.offsets), backend.put(y))
-        self._fit, self._particles = sample_latents(backend, link, self._regression, self._keys, effort)
-        self.log_evidence = self._particles.log_mean  # [B, R], less the likelihood's `log_best`
+        self._fit, self._draws = sample_latents(backend, link, self._regression, self._keys, effort)
+        self.log_evidence = self._draws.particles.log_mean  # [B, R], less the likelihood's `log_best`
 
     def _locate(self, points: np.ndarray, rows: slice = slice(None)) -> Located:
         located = self._basis[rows].locate(points)
@@ -75,18 +80,18 @@ class LatentPosterior:
     def moments(self, points: np.ndarray) -> tuple[Array, Array, Array]:
         """Return each replicate's mean [B, R, P] of g, its variance [B, P] within them, and the ESS [B]."""
         backend = self._backend
-        draws = self._effort.draws
-        noise = backend.normals(backend.derive(self._keys, -1), draws)
+        u, particles, sides = self._draws
+        noise = backend.normals(backend.derive(self._keys, -1), u.shape[2])
+        weights = particles.weights.reshape(len(u), REPLICATES, sides, -1)
         shares = Particles(self.log_evidence).weights
 
         def at_points(some: np.ndarray) -> tuple[Array, Array, Array]:
             located = self._locate(some)
             centres = located.offsets + (located.features @ self._fit.mean[..., None])[..., 0]
             loadings = located.features @ self._fit.root
-            gaps = loadings @ self._particles.state["u"]
             deviations = located.unseen_variance**0.5
             means, variances = backend.labels.response_moments(
-                self._link, centres, deviations, gaps, noise, self._particles.weights, shares
+                self._link, centres, deviations, loadings @ u, noise, weights, shares
             )
             unevenness = 0 * centres
             if self._link == POISSON:
@@ -95,13 +100,13 @@ class LatentPosterior:
             return means, variances, unevenness
 
         with np.errstate(over="ignore", invalid="ignore"):
-            means, variances, unevenness = map_points(at_points, points, draws, backend.budget)
+            means, variances, unevenness = map_points(at_points, points, u.shape[2], backend.budget)
         if self._link == POISSON and not (
             (means < _LARGEST_RATE).all() & (variances < _LARGEST_RATE**2).all()
         ):
             raise LimitError(f"the mean or spread of a rate exp(f) is past {_LARGEST_RATE:g}; lower scale")
         at_probes = unevenness[:, :PROBES].sum(1) / PROBES
-        return means, variances, 1 / backend.xp.maximum(_unevenness(self._particles), at_probes)
+        return means, variances, 1 / backend.xp.maximum(self._draws.unevenness, at_probes)
 
     def _tilt(
         self,
@@ -129,9 +134,9 @@ class LatentPosterior:
             for power in (1, 2):
                 tilted = regression._replace(offsets=regression.offsets + power * covariances)
                 # The same keys make most of the error cancel in the ratio.
-                particles = sample_latents(backend, POISSON, tilted, self._keys[own], self._effort)[1]
+                draws = sample_latents(backend, POISSON, tilted, self._keys[own], self._effort)[1]
                 log_factor = power * located.offsets[at] + power**2 / 2 * prior_variance
-                log_moments.append(log_factor[:, None] + particles.log_mean)
+                log_moments.append(log_factor[:, None] + draws.particles.log_mean)
             log_evidence = self.log_evidence[own]
             log_total = log_sum_exp(log_evidence)
             log_means = log_moments[0] - log_evidence
@@ -139,13 +144,15 @@ class LatentPosterior:
             log_between = log_sum_exp(2 * log_means + log_evidence) - log_total
             means[own, :, columns[part]] = xp.exp(log_means.clip(max=LARGEST_EXPONENT))
             variances[at] = xp.exp(log_square) - xp.exp(log_between)
-            unevenness[at] = _unevenness(particles)
+            unevenness[at] = draws.unevenness
 
     def mixture(self, row: int, log_constant: float) -> GaussianMixture:
         """Return one prompt's posterior of f, with weights that are larger by this constant."""
         get = self._backend.get
         rows = slice(row, row + 1)
-        z = get(self._fit.mean[row, :, None] + self._fit.root[row] @ self._particles.state["u"][row]).T
+        u, particles, sides = self._draws
+        spread = get(self._fit.root[row] @ u[row]).T.reshape(REPLICATES, u.shape[2] // REPLICATES, u.shape[1])
+        z = get(self._fit.mean[row]) + np.concatenate(np.concatenate([spread, -spread][:sides], axis=1))
 
         def moments(chosen: np.ndarray, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
             features, offsets, unseen_variance = (get(each[0]) for each in self._locate(points[None], rows))
@@ -154,11 +161,5 @@ class LatentPosterior:
         def root(group: int, points: np.ndarray) -> np.ndarray:
             return self._basis[rows].unseen_root(points)
 
-        log_weights = get(self._particles.log_weights[row]).ravel() + log_constant - math.log(len(z))
+        log_weights = get(particles.log_weights[row]).ravel() + log_constant - math.log(len(z))
         return GaussianMixture(log_weights, moments, root, group_size=len(z))
-
-
-def _unevenness(particles: Particles) -> Array:
-    """Return 1 over the effective sample size [B] of all the runs together."""
-    shares = Particles(particles.log_total).weights
-    return (shares * shares / particles.ess).sum(1)

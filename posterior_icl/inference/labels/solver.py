@@ -19,8 +19,8 @@ MAX_VALUES = 2**27  # of the features of one prompt, and of its draws
 
 # By refinement. The draws are times 1 / tolerance².
 _EFFORTS = (
-    (2.5, 0, 0),
-    (15, 0, 0),
+    (5, 0, 0),
+    (20, 0, 0),
     (2.5, 12, 3),
     (2.5, 48, 4),
     (2.5, 160, 6),
@@ -45,7 +45,7 @@ class LabelSolver(Solver):
 
     def _effort(self, refinement: int) -> Effort:
         draws, stages, leaps = _EFFORTS[min(refinement, len(_EFFORTS) - 1)]
-        granule = REPLICATES * WIDTH
+        granule = REPLICATES * WIDTH * (1 if stages else 2)  # whole vectors in each replicate
         return Effort(granule * math.ceil(draws / self.tolerance**2 / granule), stages, leaps)
 
     def draws(self, refinement: int) -> int:
@@ -66,8 +66,9 @@ class LabelSolver(Solver):
 
     def values_per_prompt(self, plan: Any, n: int, points: int, refinement: int) -> int:
         effort = self._effort(refinement)
-        at_points = effort.draws * min(points, FEWEST_POINTS) + 2 * REPLICATES * points
-        return effort.values(n, self.most_latents(n)) + at_points
+        # The values of f at the examples are gone before those at the points come.
+        most_at_once = max(n, min(points, FEWEST_POINTS))
+        return effort.values(most_at_once, self.most_latents(n)) + 2 * REPLICATES * points
 
     def can_afford(self, plan: Any, n: int, refinement: int) -> bool:
         draws, stages, leaps = self._effort(refinement)

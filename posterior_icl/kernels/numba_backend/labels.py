@@ -44,34 +44,66 @@ def _match_sites(
         store_first(out, y.size + first, precision, left)
 
 
-def corrections(link: int, sites: np.ndarray, gaps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+@inlined
+def _site(sites: np.ndarray, prompt: int, example: int) -> Any:
+    y = spread(sites[prompt, example, 0])
+    centre = sites[prompt, example, 2]
+    return y, sites[prompt, example, 1], centre, sites[prompt, example, 3], sites[prompt, example, 4]
+
+
+def corrections(
+    link: int, sites: np.ndarray, sharpness: np.ndarray, gaps: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
     """Return the sums [B, N] of `links.correction` over n examples, and its derivatives [B, n, N].
 
-    `sites` is [B, n, 6]. `gaps` [B, n, N] is overwritten, and N is a multiple of 16.
+    `sites` is [B, n, 5] and `sharpness` [B, n]. `gaps` [B, n, N] is overwritten. N is a multiple of 16.
     """
     sums = np.zeros((len(gaps), gaps.shape[2]))
-    _corrections(link, np.ascontiguousarray(sites), gaps, sums)
+    _corrections(link, np.ascontiguousarray(sites), np.ascontiguousarray(sharpness), gaps, sums)
     return sums, gaps
 
 
 @kernel
-def _corrections(link: int, sites: np.ndarray, gaps: np.ndarray, sums: np.ndarray) -> None:
+def _corrections(
+    link: int, sites: np.ndarray, sharpness: np.ndarray, gaps: np.ndarray, sums: np.ndarray
+) -> None:
     prompts, examples, draws = gaps.shape
     for prompt in range(prompts):
         for example in range(examples):
-            site = (
-                spread(sites[prompt, example, 0]),
-                sites[prompt, example, 1],
-                sites[prompt, example, 2],
-                sites[prompt, example, 3],
-                sites[prompt, example, 4],
-                sites[prompt, example, 5],
-            )
+            site = _site(sites, prompt, example)
             for first in range(0, draws, WIDTH):
                 at = (prompt * examples + example) * draws + first
-                value, derivative = links.correction(link, site, load(gaps, at))
+                value, derivative = links.correction(link, site, sharpness[prompt, example], load(gaps, at))
                 store(gaps, at, derivative)
                 store(sums, prompt * draws + first, load(sums, prompt * draws + first) + value)
+
+
+def mirrored_corrections(link: int, sites: np.ndarray, gaps: np.ndarray) -> np.ndarray:
+    """Return the sums of `corrections` at plus and minus `gaps`, [B, 2, N], for at most 1,000 examples."""
+    sums = np.empty((len(gaps), 2, gaps.shape[2]))
+    _mirrored_corrections(link, np.ascontiguousarray(sites), gaps, sums)
+    return sums
+
+
+@kernel
+def _mirrored_corrections(link: int, sites: np.ndarray, gaps: np.ndarray, sums: np.ndarray) -> None:
+    prompts, examples, draws = gaps.shape
+    for prompt in range(prompts):
+        for first in range(0, draws, WIDTH):
+            for side in range(2):
+                value = spread(0.0)
+                divisor = spread(1.0)  # one logarithm of a product serves all the logistic examples
+                for example in range(examples):
+                    site = _site(sites, prompt, example)
+                    gap = (1 - 2 * side) * load(gaps, (prompt * examples + example) * draws + first)
+                    if link == links.LOGISTIC:
+                        y, _, centre, slope, precision = site
+                        linear, odds = links.logistic_parts((2.0 * y - 1.0) * (centre + gap))
+                        value += linear - links.log_site(slope, precision, gap)
+                        divisor += divisor * odds
+                    else:
+                        value += links.correction(link, site, 1.0, gap)[0]
+                store(sums, (2 * prompt + side) * draws + first, value - log(divisor))
 
 
 def turn(positions: np.ndarray, momenta: np.ndarray, forces: np.ndarray, steps: np.ndarray) -> None:
@@ -110,8 +142,8 @@ def response_moments(
     """Return each run's mean [B, R, P] of E[y | f], and its variance [B, P] within a run.
 
     f has `centres` [B, P] plus the `gaps` [B, P, N] of the draws, and `deviations` [B, P] around those.
-    `noise` [B, N] is standard normal. The `weights` [B, R, N / R] sum to 1 in each run, as do the runs'
-    `shares` [B, R]. N / R is a multiple of 16.
+    `noise` [B, N] is standard normal. The `weights` [B, R, S, N / R] sum to 1 in each run, as do the runs'
+    `shares` [B, R]. If S is 2, the second weights are for minus the gaps. N / R is a multiple of 16.
     """
     means = np.empty((*shares.shape, centres.shape[1]))
     variances = np.empty(centres.shape)
@@ -132,7 +164,7 @@ def _response_moments(
     means: np.ndarray,
     variances: np.ndarray,
 ) -> None:
-    prompts, runs, size = weights.shape
+    prompts, runs, sides, size = weights.shape
     points = centres.shape[1]
     draws = runs * size
     for prompt in range(prompts):
@@ -146,14 +178,16 @@ def _response_moments(
             between = 0.0
             for run in range(runs):
                 offsets = spread(0.0)
-                for first in range(run * size, (run + 1) * size, WIDTH):
-                    f = centre + load(gaps, (prompt * points + point) * draws + first)
-                    at = prompt * draws + first
-                    mean, variance = links.response_moments(link, f, deviation, load(noise, at))
-                    weight = load(weights, at)
-                    offset = mean - origin
-                    offsets += weight * offset
-                    squares += shares[prompt, run] * (weight * offset * offset + weight * variance)
+                for side in range(sides):
+                    for first in range(0, size, WIDTH):
+                        draw = run * size + first
+                        f = centre + (1 - 2 * side) * load(gaps, (prompt * points + point) * draws + draw)
+                        own_noise = load(noise, prompt * draws + draw)
+                        mean, variance = links.response_moments(link, f, deviation, own_noise)
+                        weight = load(weights, ((prompt * runs + run) * sides + side) * size + first)
+                        offset = mean - origin
+                        offsets += weight * offset
+                        squares += shares[prompt, run] * (weight * offset * offset + weight * variance)
                 run_offset = total(offsets)
                 means[prompt, run, point] = level + run_offset
                 between += shares[prompt, run] * run_offset * run_offset

@@ -10,9 +10,14 @@ def match_sites(link: int, y: Tensor, *state: Tensor) -> tuple[Tensor, Tensor]:
     return links.matched_site(link, y, *state)
 
 
-def corrections(link: int, sites: Tensor, gaps: Tensor) -> tuple[Tensor, Tensor]:
-    values, derivatives = links.correction(link, sites[..., None].unbind(2), gaps)
+def corrections(link: int, sites: Tensor, sharpness: Tensor, gaps: Tensor) -> tuple[Tensor, Tensor]:
+    values, derivatives = links.correction(link, sites[..., None].unbind(2), sharpness[..., None], gaps)
     return values.sum(1), derivatives
+
+
+def mirrored_corrections(link: int, sites: Tensor, gaps: Tensor) -> Tensor:
+    site = sites[..., None].unbind(2)
+    return torch.stack([links.correction(link, site, 1.0, each)[0].sum(1) for each in (gaps, -gaps)], dim=1)
 
 
 def turn(positions: Tensor, momenta: Tensor, forces: Tensor, steps: Tensor) -> None:
@@ -31,14 +36,14 @@ def response_moments(
     weights: Tensor,
     shares: Tensor,
 ) -> tuple[Tensor, Tensor]:
-    def by_run(values: Tensor) -> Tensor:
-        return values.unflatten(2, weights.shape[1:])
-
-    origins = links.response_moments(link, centres, deviations, torch.zeros_like(centres))[0][..., None]
-    f = centres[..., None] + gaps
-    means, variances = links.response_moments(link, f, deviations[..., None], noise[:, None])
-    offsets = by_run(means - origins)
+    _, runs, sides, _ = weights.shape
+    origins = links.response_moments(link, centres, deviations, torch.zeros_like(centres))[0]
+    by_run = gaps.unflatten(2, (runs, 1, -1))
+    f = centres[..., None, None, None] + torch.cat([by_run, -by_run][:sides], dim=3)
+    noise = noise[:, None].unflatten(2, (runs, 1, -1))
+    means, variances = links.response_moments(link, f, deviations[..., None, None, None], noise)
+    offsets = means - origins[..., None, None, None]
     weighted = weights[:, None] * offsets
-    run_offsets = weighted.sum(3)
-    within = (weighted * offsets + weights[:, None] * by_run(variances)).sum(3) - run_offsets**2
-    return (origins + run_offsets).mT, (shares[:, None] * within).sum(2)
+    run_offsets = weighted.sum((3, 4))
+    within = (weighted * offsets + weights[:, None] * variances).sum((3, 4)) - run_offsets**2
+    return (origins[..., None] + run_offsets).mT, (shares[:, None] * within).sum(2)
