@@ -143,7 +143,7 @@ class Poisson(LinkLikelihood):
             )
         if (is_huge := y > MAX_COUNT).any():
             raise LimitError(
-                f"{_first_entry(name, y, is_huge)}; counts go up to 2⁵³, the most that float64 holds exactly. "
+                f"{_first_entry(name, y, is_huge)}; counts go up to 2⁵³, past which float64 skips some. "
                 "If the prior drew it, lower its scale"
             )
         return y

@@ -6,13 +6,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ..batching import slices
 from ..errors import ConvergenceError
 from ..oracle import Posterior, PosteriorMean
 from ..priors import Tasks
 from ..risks import mean_squares
+from .responses import label_log_probs
 
 _ROUNDING = 1e-10  # of the mean: an error that even a certain posterior may make
 _MOST_NAMED = 10
+_RARE_LABEL = 0.01  # a probability this small is not known to a small share of itself
 
 
 @dataclass(frozen=True)
@@ -59,19 +62,37 @@ def optional_attempt(oracle: PosteriorMean | None, tasks: Tasks) -> Attempt | No
 def log_densities(oracle: PosteriorMean, tasks: Tasks, converged: np.ndarray) -> np.ndarray:
     """Return the log densities [B, q] on the converged prompts, and NaN wherever there is none."""
     densities = np.full_like(tasks.y_query, np.nan)
-
-    def fill(rows: np.ndarray) -> bool:
-        with suppress(ConvergenceError):
-            arrays = tasks.x, tasks.y, tasks.x_query, tasks.y_query
-            densities[rows] = oracle.log_density(*(each[rows] for each in arrays))
-            return True
-        return False
-
-    rows = np.flatnonzero(converged)
-    if not fill(rows):  # a density has a finer tolerance, and its error holds no other prompt's answer
-        for row in rows[:, None]:
-            fill(row)
+    prompts = (each[converged] for each in (tasks.x, tasks.y, tasks.x_query, tasks.y_query))
+    densities[converged] = _log_densities(oracle, *prompts)
     return densities
+
+
+def _log_densities(oracle: PosteriorMean, *prompts: np.ndarray) -> np.ndarray:
+    with suppress(ConvergenceError):
+        return oracle.log_density(*prompts)
+    # A density has a finer tolerance, and its error holds no other prompt's answer.
+    densities = np.full_like(prompts[-1], np.nan)
+    for row in range(len(densities)):
+        with suppress(ConvergenceError):
+            densities[row] = oracle.log_density(*(each[row : row + 1] for each in prompts))[0]
+    return densities
+
+
+def oracle_label_log_probs(oracle: PosteriorMean, tasks: Tasks, answer: Attempt) -> np.ndarray:
+    """Return the log probabilities [B, q] of binary labels, which are NaN on an unconverged prompt.
+
+    Most follow from the mean. For a label that the oracle found unlikely, its `log_density` looks closer.
+    """
+    log_probs = label_log_probs(answer.mean, tasks.y_query)
+    log_probs[~answer.converged] = np.nan
+    if oracle.method == "auto":
+        rows, queries = np.nonzero(log_probs < np.log(_RARE_LABEL))
+        for part in slices(len(rows), len(tasks.y)):
+            at = rows[part], queries[part]
+            prompts = tasks.x[at[0]], tasks.y[at[0]], tasks.x_query[at][:, None], tasks.y_query[at][:, None]
+            closer = _log_densities(oracle, *prompts)[:, 0]
+            log_probs[at] = np.where(np.isnan(closer), log_probs[at], closer)
+    return log_probs
 
 
 def named_prompts(positions: Iterable[object]) -> str:

@@ -16,11 +16,12 @@ from ..files import atomic_path, open_arrays
 from ..oracle import PosteriorMean
 from ..priors import Prior, Tasks, from_description
 from ..version import __version__
-from .attempts import Attempt, attempt, named_prompts, optional_attempt
+from .attempts import Attempt, attempt, named_prompts, optional_attempt, oracle_label_log_probs
 from .cases import Case, cases_of
 from .dispatch import run_cells
 from .folder import ResultFolder
 from .prediction_files import read_predictions
+from .responses import Responses, label_log_probs
 from .samples import Sample, is_prior
 from .scoring import ORACLE, Reference, affordable_informed_oracle, checked_answer
 from .shards import Cell
@@ -34,7 +35,8 @@ MAX_VALUES = 2**30
 _AT_QUERIES = ("truth", "y_query", "oracle_mean", "oracle_std", "oracle_mc_error")
 _UNDER_SHIFT = ("oracle_mu_mean", "oracle_mu_std")
 _CONVERGED = "oracle_converged"
-_OPTIONAL = (*_UNDER_SHIFT, _CONVERGED)
+_LOG_PROB = "oracle_log_prob"  # of y_query, if that holds binary labels
+_OPTIONAL = (*_UNDER_SHIFT, _CONVERGED, _LOG_PROB)
 
 
 def export(
@@ -126,7 +128,10 @@ def export(
 
 
 def _answer(oracle: PosteriorMean, informed: PosteriorMean | None, cell: Cell, tasks: Tasks) -> Arrays:
-    answers = {f"oracle_{name}": values for name, values in vars(attempt(oracle, tasks)).items()}
+    answer = attempt(oracle, tasks)
+    answers = {f"oracle_{name}": values for name, values in vars(answer).items()}
+    if Responses.of(oracle.prior) is Responses.BINARY:
+        answers[_LOG_PROB] = oracle_label_log_probs(oracle, tasks, answer)
     if informed not in (None, oracle):
         under_test = optional_attempt(informed, tasks)
         for name in ("mean", "std"):
@@ -162,7 +167,9 @@ def _read(path: str | os.PathLike[str], *names: str) -> tuple[dict[str, Any], Ar
             raise ValueError(f"it has format version {version}, not 1 or {FORMAT_VERSION}")
         arrays = {name: saved[name] for name in names if name in saved or name not in _OPTIONAL}
         shape = header["settings"]["tasks"], header["settings"]["queries"]
-        if any(arrays[name].shape != shape for name in arrays.keys() & {*_AT_QUERIES, *_UNDER_SHIFT}):
+        if any(
+            arrays[name].shape != shape for name in arrays.keys() & {*_AT_QUERIES, *_UNDER_SHIFT, _LOG_PROB}
+        ):
             raise ValueError("its arrays do not have the shapes that it records")
         return header, arrays
 
@@ -200,7 +207,8 @@ def score(path: str | os.PathLike[str], predictions: Any, *, force: bool = False
             itself. By default they are refused.
 
     Returns:
-        The table of `evaluate`, with a row for the oracle and one for each set of predictions.
+        The table of `evaluate`, with a row for the oracle and one for each set of predictions. For binary
+        labels, predictions are the probabilities of label 1, and the table has their log loss.
 
     Example:
         >>> import numpy as np
@@ -222,18 +230,26 @@ def score(path: str | os.PathLike[str], predictions: Any, *, force: bool = False
     converged = exported.get(_CONVERGED, np.ones(len(truth), dtype=bool))
     oracle = Attempt(exported["oracle_mean"], exported["oracle_std"], exported["oracle_mc_error"], converged)
     filled = exported | {"oracle_mean": np.nan_to_num(oracle.mean)}
+    responses = Responses.BINARY if _LOG_PROB in exported else Responses.CONTINUOUS
     answers: dict[str, Attempt | np.ndarray] = {ORACLE: oracle}
     for name, given in _named(predictions, truth.shape).items():
         if name == ORACLE:
             raise ValueError(f"the name {ORACLE!r} belongs to the file's own answers; choose another")
         answers[name] = prediction = checked_answer(name, given, truth.shape)
-        if not force and (mixup := likely_mixup(prediction, filled)):
+        if not force and (mixup := likely_mixup(prediction, filled, responses)):
             raise ValueError(f"{name!r} {mixup}. To score it as it is, pass --force, or force=True in Python")
     test_name, beta, shift = settings["labels"]
     case = Case(test_name, beta, shift, from_description(settings["test"]))
     is_shifted = not is_prior(case, from_description(settings["prior"]))
-    reference = Reference.of(oracle, _under_shift(exported) if is_shifted else oracle, truth)
+    reference = Reference.of(oracle, _under_shift(exported) if is_shifted else oracle, truth, responses)
     scores = {name: reference.score(answer, truth, np.inf) for name, answer in answers.items()}
+    for name, answer in answers.items() if responses is Responses.BINARY else ():
+        log_probs = (
+            exported[_LOG_PROB]
+            if isinstance(answer, Attempt)
+            else label_log_probs(answer, exported["y_query"])
+        )
+        scores[name]["log_loss"] = -log_probs.mean(axis=1)
     samples = [Sample(case, settings["n"], [(1.0, scores)])]
     return risk_table(samples, from_prior=[] if is_shifted else samples)
 

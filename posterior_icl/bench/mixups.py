@@ -10,11 +10,14 @@ import numpy as np
 from scipy import special, stats
 from scipy.spatial import distance
 
+from .responses import Responses
+
 _COPY_ERROR = 0.01  # times the oracle's median error
 _UNDECIDED = 1e-3  # the least ratio of the oracle's median error to its mean, if most prompts leave g open
 _RELATED = 3.0  # standard errors of a correlation, past which it is real
 _WEAK_CORRELATION = 0.6  # with the oracle; a model whose answers are of the right size does better
 _LIKE_SIZE = 2.0  # the factor within which two spreads are alike
+_MENDED_ERROR = 0.25  # times that of the predictions as they are, and that of a constant
 _BLOCKS = 8
 _FALSE_ALARM = 1e-6  # the chance that right predictions look uneven along the file
 _FEWEST_TASKS = 8
@@ -22,12 +25,14 @@ _FEWEST_VALUES = 100  # with fewer, a weak model looks unrelated too
 _SCANNED = 256  # the prompts, and the queries of each, among which neighbours are found
 
 
-def likely_mixup(prediction: np.ndarray, exported: Mapping[str, np.ndarray]) -> str:
+def likely_mixup(
+    prediction: np.ndarray, exported: Mapping[str, np.ndarray], responses: Responses = Responses.CONTINUOUS
+) -> str:
     """Return what has probably gone wrong with predictions [tasks, queries]; an empty string if nothing."""
-    return next(_signs(prediction, exported), "")
+    return next(_signs(prediction, exported, responses), "")
 
 
-def _signs(prediction: np.ndarray, exported: Mapping[str, np.ndarray]) -> Iterator[str]:
+def _signs(prediction: np.ndarray, exported: Mapping[str, np.ndarray], responses: Responses) -> Iterator[str]:
     oracle = exported["oracle_mean"]
     truth = exported["truth"]
     oracle_errors = _errors(oracle, truth)
@@ -40,6 +45,11 @@ def _signs(prediction: np.ndarray, exported: Mapping[str, np.ndarray]) -> Iterat
     if len(prediction) < _FEWEST_TASKS:
         return
     correlation, se = _correlation(prediction, oracle)
+    if responses is Responses.BINARY:
+        if _are_logits(prediction, oracle):
+            yield "looks like logits, and not like the probability of label 1"
+        if correlation + _RELATED * se < -_WEAK_CORRELATION:
+            yield "looks like the probability of label 0, and not of label 1"
     for mistake, mended in _rearrangements(prediction):
         better, better_se = _correlation(mended, oracle)
         if better > _WEAK_CORRELATION and better - correlation > 2 * _RELATED * np.hypot(se, better_se):
@@ -55,6 +65,11 @@ def _signs(prediction: np.ndarray, exported: Mapping[str, np.ndarray]) -> Iterat
         yield "is unrelated to these prompts: it may be for another export, or have its rows in another order"
     if _is_unrelated(*(it - it.mean(axis=1, keepdims=True) for it in (prediction, oracle))):
         yield "is unrelated to these queries: they may be in another order, or from another export"
+
+
+def _are_logits(prediction: np.ndarray, oracle: np.ndarray) -> bool:
+    mended_error = _errors(special.expit(prediction), oracle).mean()
+    return bool(mended_error < _MENDED_ERROR * min(_errors(prediction, oracle).mean(), oracle.var()))
 
 
 def _rearrangements(prediction: np.ndarray) -> Iterator[tuple[str, np.ndarray]]:

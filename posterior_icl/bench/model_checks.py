@@ -1,5 +1,6 @@
 """A few calls that catch a wrongly wrapped model before it gets a plausible score."""
 
+import math
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -7,6 +8,7 @@ import numpy as np
 from ..adapters import CausalModel, TorchModel, is_stochastic, signature_of
 from ..oracle import PosteriorMean
 from ..priors import Tasks
+from .responses import Responses
 from .scoring import Predictor, ask, naming
 from .shards import Cell
 
@@ -31,19 +33,23 @@ def check_models(models: Mapping[str, Predictor], cells: Sequence[Cell]) -> None
             if not is_stochastic(model):
                 _check_repeats(name, model, tasks)
             if isinstance(model, CausalModel):
-                _check_causal(name, model, tasks)
+                _check_causal(name, model, tasks, Responses.of(cell.case.prior))
 
 
 def rounding_remarks(models: Mapping[str, Predictor], cells: Sequence[Cell]) -> dict[str, str]:
     """Return a note for each model whose adapter rounds the prompts enough for it to show."""
     noise = min(each.likelihood.noise_scale for cell in cells for each in cell.case.prior.components)
+    # Labels and counts have no scale of noise.
+    beside = {0: ", beside responses that have no noise", math.inf: ""}.get(
+        noise, f", beside noise of {noise:g}"
+    )
+    notable = max(_NOTABLE_ROUNDING * noise, np.finfo(float).eps)
     remarks = {}
     for name, model in models.items():
         precision = model.precision() if isinstance(model, TorchModel) else None
-        if precision and (precision.bits < 32 or precision.eps > _NOTABLE_ROUNDING * noise):
+        if precision and (precision.bits < 32 or precision.eps > notable):
             remarks[name] = (
-                f"inputs rounded to {precision.dtype}, in steps of {precision.eps:.1g} of their size, "
-                f"beside noise of {noise:g}"
+                f"inputs rounded to {precision.dtype}, in steps of {precision.eps:.1g} of their size{beside}"
             )
     return remarks
 
@@ -70,13 +76,16 @@ def _check_repeats(name: str, model: Predictor, tasks: Tasks) -> None:
         )
 
 
-def _check_causal(name: str, model: CausalModel, tasks: Tasks) -> None:
+def _check_causal(name: str, model: CausalModel, tasks: Tasks, responses: Responses) -> None:
     """Change only the last response, which is at or after every position and so must move no column."""
     n = tasks.y.shape[1]
     xs = np.concatenate([tasks.x, tasks.x_query[:, :1]], axis=1)
     ys = np.concatenate([tasks.y, np.zeros((len(xs), 1))], axis=1)
     altered = ys.copy()
-    altered[:, n] = _ALTERED_RESPONSE * _size(tasks.y_query)
+    if responses in (Responses.BINARY, Responses.DISCRETE):  # the model may know no other values
+        altered[:, n] = max(tasks.y.max(initial=1), tasks.y_query.max())
+    else:
+        altered[:, n] = _ALTERED_RESPONSE * _size(tasks.y_query)
     positions = sorted({n // 2, n})
     with naming(name):
         # A column before any example may rightly be NaN.

@@ -7,11 +7,14 @@ from typing import Any
 
 import numpy as np
 
+from ..adapters import PFN
 from ..oracle import PosteriorMean
 from ..priors import Prior, Tasks, same_distribution
 from ..prompts import as_numpy, first_position
 from ..risks import mean_squares, oracle_distances
-from .attempts import Attempt, attempt, log_densities, optional_attempt
+from .attempts import Attempt, attempt, log_densities, optional_attempt, oracle_label_log_probs
+from .baselines import Baseline
+from .responses import Responses, label_log_probs
 
 Predictor = Callable[[Any, Any, Any], Any]
 
@@ -39,19 +42,23 @@ class Reference:
     mc_variance: np.ndarray  # [B]
     informed_mean: np.ndarray  # [B, q], under the test distribution; NaN if that posterior is not known
     informed_variance: np.ndarray  # [B]
+    response_kind: np.ndarray  # [B], all the same one of `Responses`
 
     @classmethod
-    def of(cls, oracle: Attempt | np.ndarray, informed: Attempt | None, truth: np.ndarray) -> "Reference":
+    def of(
+        cls, oracle: Attempt | np.ndarray, informed: Attempt | None, truth: np.ndarray, responses: Responses
+    ) -> "Reference":
         """Build one from the oracle's answers, and from those under the test distribution."""
         if isinstance(oracle, Attempt):
             moments = oracle.mean, mean_squares(oracle.mc_error)
         else:
             moments = oracle, np.zeros(len(oracle))
+        kinds = np.full(len(truth), responses)
         if informed is None:
-            return cls(*moments, np.full_like(truth, np.nan), np.full(len(truth), np.nan))
+            return cls(*moments, np.full_like(truth, np.nan), np.full(len(truth), np.nan), kinds)
         # Where that posterior is unconverged, the error itself stands for its expectation, without bias.
         mean = np.where(informed.converged[:, None], informed.mean, truth)
-        return cls(*moments, mean, np.where(informed.converged, mean_squares(informed.std), 0))
+        return cls(*moments, mean, np.where(informed.converged, mean_squares(informed.std), 0), kinds)
 
     def score(self, answer: Attempt | np.ndarray, truth: np.ndarray, bound: float) -> np.ndarray:
         prediction = answer.mean if isinstance(answer, Attempt) else answer
@@ -105,7 +112,8 @@ def score_tasks(
             answers[id(informed)] = _answer(name, predictor, tasks)
     known = answers.get(id(informed))
     under_test = known if isinstance(known, Attempt) else optional_attempt(informed, tasks)
-    reference = Reference.of(answers[id(oracle)], under_test, tasks.truth)
+    responses = Responses.of(oracle.prior) if isinstance(oracle, PosteriorMean) else Responses.CONTINUOUS
+    reference = Reference.of(answers[id(oracle)], under_test, tasks.truth, responses)
     return score_against(reference, tasks, predictors, bound, density, answers), reference
 
 
@@ -118,23 +126,55 @@ def score_against(
     answers: Mapping[int, Attempt | np.ndarray] | None = None,
 ) -> Scores:
     """Return every predictor's SCORE. `answers` holds those already known, by the predictor's `id`."""
+    responses = Responses(reference.response_kind[0])
     by_identity: dict[int, np.ndarray] = {}
     for name, predictor in predictors.items():
         if id(predictor) in by_identity:
             continue
         known = (answers or {}).get(id(predictor))
         answer = _answer(name, predictor, tasks) if known is None else known
-        log_loss = np.full(len(tasks.y), np.nan)
-        if density and isinstance(predictor, PosteriorMean) and isinstance(answer, Attempt):
-            with naming(name):
-                log_loss = -log_densities(predictor, tasks, answer.converged).mean(axis=1)
+        if responses is Responses.BINARY and isinstance(predictor, Baseline):
+            answer = _as_probabilities(answer, tasks.y.shape[1])
+        log_probs = _log_probs(name, predictor, answer, tasks, responses, density)
+        log_loss = np.nan if log_probs is None else -log_probs.mean(axis=1)
+        if log_probs is not None and isinstance(answer, Attempt):
             answer = replace(answer, converged=~np.isnan(log_loss))
-        elif density and hasattr(predictor, "log_density"):
-            arrays = tasks.x, tasks.y, tasks.x_query, tasks.y_query
-            log_loss = -ask(name, predictor.log_density, *arrays, is_log_density=True).mean(axis=1)
         by_identity[id(predictor)] = scores = reference.score(answer, tasks.truth, bound)
         scores["log_loss"] = log_loss
     return {name: by_identity[id(predictor)] for name, predictor in predictors.items()}
+
+
+def _as_probabilities(prediction: Any, n: int) -> np.ndarray:
+    """Keep a least-squares fit to `n` labels from being surer than Laplace's rule of succession can be."""
+    return prediction.clip(1 / (n + 2), 1 - 1 / (n + 2))
+
+
+def _log_probs(
+    name: str, predictor: Any, answer: Attempt | np.ndarray, tasks: Tasks, responses: Responses, density: bool
+) -> np.ndarray | None:
+    """Return a predictor's log probability or density [B, q] of the responses, or None if it has none."""
+    if isinstance(answer, Attempt):
+        is_alike = Responses.of(predictor.prior) is responses
+        with naming(name):
+            if responses is Responses.BINARY and is_alike:
+                return oracle_label_log_probs(predictor, tasks, answer)
+            if responses is Responses.BINARY:
+                return np.where(
+                    answer.converged[:, None], label_log_probs(answer.mean, tasks.y_query), np.nan
+                )
+            has_density = density and is_alike and responses is not Responses.NOISELESS
+            return log_densities(predictor, tasks, answer.converged) if has_density else None
+    # The bars of a PFN give a density, which cannot be held against probabilities.
+    is_comparable = responses is Responses.CONTINUOUS or not isinstance(predictor, PFN)
+    if (
+        density
+        and hasattr(predictor, "log_density")
+        and is_comparable
+        and responses is not Responses.NOISELESS
+    ):
+        arrays = tasks.x, tasks.y, tasks.x_query, tasks.y_query
+        return ask(name, predictor.log_density, *arrays, is_log_density=True)
+    return label_log_probs(answer, tasks.y_query) if responses is Responses.BINARY else None
 
 
 def _answer(name: str, predictor: Predictor, tasks: Tasks) -> Attempt | np.ndarray:

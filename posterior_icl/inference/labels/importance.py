@@ -60,7 +60,7 @@ class Correction:
         return values
 
     def softened(self, u: Array, sharpness: Array) -> tuple[Array, Array]:
-        """Return the values [B, N] and their gradients, with the likelihood taken at f × `sharpness` [B, n]."""
+        """Return the values [B, N] and their gradients, for the likelihood at f × `sharpness` [B, n]."""
         values = self._constant
         gradients = None
         for part, gaps in self._blocks(u):

@@ -96,7 +96,7 @@ class LatentPosterior:
             unevenness = 0 * centres
             if self._link == POISSON:
                 is_wide = backend.get(backend.xp.vecdot(loadings, loadings) > _WIDE_RATE)
-                self._tilt(located, *is_wide.nonzero(), means, variances, unevenness)
+                self._tilt(located, is_wide, means, variances, unevenness)
             return means, variances, unevenness
 
         with np.errstate(over="ignore", invalid="ignore"):
@@ -111,8 +111,7 @@ class LatentPosterior:
     def _tilt(
         self,
         located: Located,
-        rows: np.ndarray,
-        columns: np.ndarray,
+        is_wide: np.ndarray,
         means: Array,
         variances: Array,
         unevenness: Array,
@@ -123,6 +122,7 @@ class LatentPosterior:
         """
         backend = self._backend
         xp = backend.xp
+        rows, columns = is_wide.nonzero()
         for part in slices(len(rows), backend.budget // self._effort.values(*self._basis.features.shape[1:])):
             own = rows[part]
             at = own, columns[part]

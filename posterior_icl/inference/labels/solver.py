@@ -60,8 +60,8 @@ class LabelSolver(Solver):
             )
         if self.draws(0) * size > MAX_VALUES:
             raise LimitError(
-                f"tolerance={self.tolerance:g} needs {self.draws(0):,} draws of {size:,} values, and labels and "
-                f"counts take at most {MAX_VALUES:,} in all; raise tolerance"
+                f"tolerance={self.tolerance:g} needs {self.draws(0):,} draws of {size:,} values, and labels "
+                f"and counts take at most {MAX_VALUES:,} in all; raise tolerance"
             )
 
     def values_per_prompt(self, plan: Any, n: int, points: int, refinement: int) -> int:
@@ -97,7 +97,9 @@ class LabelSolver(Solver):
             groups.append((rows, posterior))
 
         def distribution(row: int) -> list[GaussianMixture]:
-            return [it.mixture(rows.searchsorted(row), log_best[row]) for rows, it in groups if row in rows]
+            return [
+                it.mixture(int(rows.searchsorted(row)), log_best[row]) for rows, it in groups if row in rows
+            ]
 
         return Conditioned(log_evidence, mean, variance, Diagnostics(ess), distribution)
 

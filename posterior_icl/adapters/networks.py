@@ -1,8 +1,4 @@
-"""Wrappers that turn models with other calling conventions into predictors.
-
-A predictor is a callable `(x [B, n, d], y [B, n], x_query [B, q, d]) -> [B, q]`. It gets B prompts, each
-with n examples in d dimensions, and predicts the regression function at the q queries of each.
-"""
+"""The adapters of networks that take tensors or arrays."""
 
 from __future__ import annotations
 
@@ -15,30 +11,12 @@ from typing import Any
 
 import numpy as np
 
-from .batching import slices
-from .checks import whole
-from .prompts import Prompts, as_finite, as_numpy, read_prompts
-
-__all__ = ["PFN", "CausalModel", "Regressor", "TorchModel"]
+from ..batching import slices
+from ..checks import whole
+from ..prompts import as_numpy
+from .reading import read_any_prompts
 
 _QUERIES_A_SEQUENCE = 1024
-
-
-def as_predictor(name: str, model: Any) -> Callable[[Any, Any, Any], Any]:
-    """Wrap a torch module or a scikit-learn regressor, and return any other callable as it is."""
-    if not callable(model) and hasattr(model, "fit") and hasattr(model, "predict"):
-        return Regressor(model)
-    if not callable(model) or isinstance(model, type):
-        raise TypeError(
-            f"predictors must be callables (x, y, x_query) or scikit-learn regressors; {name!r} is {model!r}"
-        )
-    return TorchModel(model) if _is_module(model) else model
-
-
-def is_stochastic(model: Any) -> bool:
-    """Tell whether a predictor, or the model inside its adapter, says that it is random on purpose."""
-    inner = model.model if isinstance(model, TorchModel) else None
-    return any(getattr(each, "stochastic", False) is True for each in (model, inner))
 
 
 @dataclass(eq=False)
@@ -73,7 +51,7 @@ class TorchModel:
 
     def __call__(self, x: Any, y: Any, x_query: Any) -> Any:
         """Map x [B, n, d], y [B, n] and x_query [B, q, d] to predictions [B, q]."""
-        prompts = _read(x, y, x_query)
+        prompts = read_any_prompts(x, y, x_query)
         return prompts.restore(self._run(self._predict, prompts.x, prompts.y, prompts.x_query))
 
     def precision(self) -> Any:
@@ -113,7 +91,7 @@ class TorchModel:
     def _placement(self) -> dict[str, Any]:
         import torch
 
-        modules = self.model.modules() if _is_module(self.model) else ()
+        modules = self.model.modules() if is_module(self.model) else ()
         held = (it for each in modules for it in (*each.parameters(False), *each.buffers(False)))
         like = next((it for it in held if it.is_floating_point()), torch.empty(0))
         return {
@@ -129,7 +107,7 @@ class TorchModel:
             return
         import torch
 
-        modules = {each: each.training for each in self.model.modules()} if _is_module(self.model) else {}
+        modules = {each: each.training for each in self.model.modules()} if is_module(self.model) else {}
         placement = self._placement()
         try:
             if modules:
@@ -163,7 +141,7 @@ class CausalModel(TorchModel):
 
     def __call__(self, x: Any, y: Any, x_query: Any) -> Any:
         """Map x [B, n, d], y [B, n] and x_query [B, q, d] to predictions [B, q]."""
-        prompts = _read(x, y, x_query)
+        prompts = read_any_prompts(x, y, x_query)
         count, n = prompts.y.shape
         queries = prompts.x_query.shape[1]
         result = np.empty(count * queries)
@@ -202,128 +180,17 @@ class CausalModel(TorchModel):
         return self._shaped(output, (count, len(positions)))
 
 
-@dataclass(eq=False)
-class PFN(TorchModel):
-    """This predictor is the mean of a prior-fitted network, which predicts a histogram of each response.
-
-    Args:
-        model: A module from x, y and x_query to logits over the bars of the histogram, as in `pfns`.
-        criterion: The `BarDistribution` that describes the bars. By default it is `model.criterion`.
-        batch_first: Whether the model takes [B, T, ...] and not [T, B, ...]. By default it is
-            `model.batch_first`. A model without that attribute is sequence-first, as in the early releases
-            of `pfns`.
-        tokens, device, dtype, tensors, stochastic: These are as in `TorchModel`.
-
-    Example:
-        >>> import torch
-        >>> from pfns.model.bar_distribution import BarDistribution
-        >>> from posterior_icl.adapters import PFN
-        >>> def uniform(x, y, x_query):
-        ...     return torch.zeros(*x_query.shape[:2], 2)
-        >>> model = PFN(uniform, BarDistribution(torch.tensor([0.0, 2.0, 4.0])), batch_first=True)
-        >>> model(x=[[[0.1], [0.9]]], y=[[1.0, 3.0]], x_query=[[[0.5]]])
-        array([[2.]])
-    """
-
-    criterion: Any = None
-    batch_first: bool | None = None
-
-    def __post_init__(self) -> None:
-        if self.criterion is None and not hasattr(self.model, "criterion"):
-            raise ValueError("the model has no criterion; pass its BarDistribution as PFN(model, criterion)")
-
-    def _through_bars(self, read: Callable[..., Any], *tensors: Any) -> Any:
-        """Return `read(criterion, logits, *further tensors)`, for x, y and x_query and any further ones."""
-        batch_first = (
-            getattr(self.model, "batch_first", False) if self.batch_first is None else self.batch_first
-        )
-        axes = (0, 0) if batch_first else (0, 1)
-        x, y, x_query, *rest = (each.transpose(*axes).contiguous() for each in tensors)
-        criterion = self.model.criterion if self.criterion is None else self.criterion
-        return read(criterion, self.model(x, y, x_query), *rest).transpose(*axes)
-
-    def _predict(self, x: Any, y: Any, x_query: Any) -> Any:
-        return self._through_bars(lambda bars, logits: bars.mean(logits), x, y, x_query)
-
-    def log_density(self, x: Any, y: Any, x_query: Any, y_query: Any) -> Any:
-        """Compute the log of the network's predictive density at new responses.
-
-        Args:
-            x: The inputs of the examples, [B, n, d].
-            y: Their responses, [B, n].
-            x_query: The queries, [B, q, d].
-            y_query: The response at each query, [B, q].
-
-        Returns:
-            An array [B, q], which is -inf for a response outside bounded bars.
-        """
-
-        def forward(*tensors: Any) -> Any:
-            return self._through_bars(_bar_log_density, *tensors)
-
-        prompts = _read(x, y, x_query)
-        responses = prompts.responses(as_finite("y_query", y_query))
-        return prompts.restore(self._run(forward, prompts.x, prompts.y, prompts.x_query, responses))
-
-
-def _bar_log_density(bars: Any, logits: Any, responses: Any) -> Any:
-    # By name, since TabPFN and the releases of `pfns` each have their own copy of the class.
-    has_tails = any("FullSupport" in kind.__name__ for kind in type(bars).__mro__)
-    if has_tails or not hasattr(bars, "borders"):
-        return -bars(logits, responses)
-    inside = responses.clamp(bars.borders[0], bars.borders[-1])
-    return (-bars(logits, inside)).masked_fill(inside != responses, -np.inf)
-
-
-@dataclass(eq=False)
-class Regressor:
-    """This predictor fits a fresh clone of a regressor to each prompt.
-
-    `evaluate` wraps a regressor in one by itself.
-
-    Args:
-        estimator: An object with `fit(X [n, d], y [n])` and `predict(X_query [q, d])`, as in scikit-learn
-            and TabPFN.
-
-    Example:
-        >>> from sklearn.linear_model import LinearRegression
-        >>> from posterior_icl.adapters import Regressor
-        >>> Regressor(LinearRegression())(x=[[[0.0], [1.0]]], y=[[1.0, 3.0]], x_query=[[[0.25]]])
-        array([[1.5]])
-    """
-
-    estimator: Any
-    stochastic = True  # as an unseeded forest is; nothing in how it is called can be at fault
-
-    def __call__(self, x: Any, y: Any, x_query: Any) -> Any:
-        """Map x [B, n, d], y [B, n] and x_query [B, q, d] to predictions [B, q]."""
-        from sklearn.base import clone
-
-        prompts = _read(x, y, x_query)
-        result = np.empty(prompts.x_query.shape[:2])
-        for row, queries in enumerate(prompts.x_query if result.size else ()):
-            fitted = clone(self.estimator, safe=False)
-            fitted.fit(prompts.x[row].copy(), prompts.y[row].copy())
-            result[row] = as_numpy(fitted.predict(queries.copy())).reshape(len(queries))
-        return prompts.restore(result)
-
-
-def _is_module(model: Any) -> bool:
+def is_module(model: Any) -> bool:
     return "torch" in sys.modules and isinstance(model, sys.modules["torch"].nn.Module)
 
 
 def signature_of(model: Any) -> inspect.Signature:
     """Return the signature of a function or of a module's `forward`, looking through plain decorators."""
     model = getattr(model, "_orig_mod", model)  # what torch.compile wrapped
-    function = model.forward if _is_module(model) else model
+    function = model.forward if is_module(model) else model
     try:
         own = inspect.signature(function, follow_wrapped=False)
         passes_all_on = any(each.kind is each.VAR_POSITIONAL for each in own.parameters.values())
         return inspect.signature(function) if passes_all_on else own
     except (TypeError, ValueError):  # compiled code, which may take anything
         return inspect.signature(lambda *arguments: None)
-
-
-def _read(x: Any, y: Any, x_query: Any) -> Prompts:
-    # With no prior to say what d is, only a y of x's own shape shows that its last axis was left out.
-    return read_prompts(x, y, x_query, 1 if np.shape(x) == np.shape(y) else np.shape(x)[-1])
