@@ -1,16 +1,13 @@
-"""The kernels for a Gaussian function that is seen through labels or counts. `links` has their formulas."""
+"""The kernels for a Gaussian function that is seen through labels or counts."""
 
-import math
 from typing import Any
 
 import numpy as np
 
-from .. import links
+from .. import links, tilted
 from ..compiling import inlined, kernel
-from ..elementwise import at_least, at_most, log, normal_cdf, sqrt, where
+from ..elementwise import log
 from ..lanes import WIDTH, load, load_first, spread, store, store_first, total
-
-_COUNT_NODES = 96  # good to 1e-5 for a standard deviation of 10 in the log rate
 
 
 def match_sites(link: int, y: np.ndarray, *state: np.ndarray) -> np.ndarray:
@@ -32,7 +29,7 @@ def _match_sites(
 ) -> None:
     for first in range(0, y.size, WIDTH):
         left = y.size - first
-        slope, precision = links.matched_site(
+        slope, precision = tilted.matched_site(
             link,
             load_first(y, first, left),
             load_first(means, first, left),
@@ -194,61 +191,20 @@ def _response_moments(
             variances[prompt, point] = total(squares) - between
 
 
-def _logistic_scales() -> np.ndarray:
-    """Return the variances and weights [2, 16] of centred normals whose mixture is the logistic, to 1e-7.
-
-    Half their standard deviation has Kolmogorov's distribution (Stefanski, 1991).
-    """
-    halves = np.geomspace(0.3, 3.6, 16)
-    terms = np.arange(1, 30)[:, None]
-    densities = ((-1.0) ** (terms - 1) * terms**2 * halves * np.exp(-2 * (terms * halves) ** 2)).sum(axis=0)
-    return np.stack([4 * halves**2, densities * halves / (densities @ halves)])
-
-
-_LOGISTIC_SCALES = _logistic_scales()
-
-
 def log_marginals(link: int, y: np.ndarray, means: np.ndarray, variances: np.ndarray) -> np.ndarray:
-    """Return log E p(y | f) over a Gaussian f, less the greatest log p(y | f). It is for the host alone."""
+    """Return `tilted.log_marginal` for arrays that broadcast. It is for the host alone."""
     given = [np.array(each, dtype=float, order="C") for each in np.broadcast_arrays(y, means, variances)]
     out = np.empty(given[0].shape)
-    _log_marginals(link, *(each.reshape(-1) for each in given), _LOGISTIC_SCALES, out.reshape(-1))
+    _log_marginals(link, *(each.reshape(-1) for each in given), out.reshape(-1))
     return out
-
-
-@inlined
-def _log_count_marginal(y: Any, mean: Any, variance: Any) -> Any:
-    mode, width, _, _ = links.tilted_count(y, mean, variance, _COUNT_NODES)
-    log_prob, slope = links.log_prob_and_slope(links.POISSON, y, log(at_least(y, 1.0)), mode)
-    # Of the two ways to write the distance to the mode, this is the one that rounding spares.
-    distance = where(variance * (y - slope) < 1.0, variance * slope, mode - mean)
-    return log_prob - 0.5 * distance * distance / variance + log(width / sqrt(math.tau * variance))
-
-
-@inlined
-def _log_logistic_marginal(margin: Any, variance: Any, scales: np.ndarray) -> Any:
-    # σ(f) = eᶠ σ(-f) turns the far left, where the mixture's tail is too light, into the right.
-    log_factor = at_most(margin + 0.5 * variance, 0.0)
-    reflected = at_least(margin, -margin - variance)
-    probability = spread(0.0)
-    for term in range(scales.shape[1]):
-        probability += scales[1, term] * normal_cdf(reflected / sqrt(variance + scales[0, term]))
-    return log_factor + log(probability)
 
 
 @kernel
 def _log_marginals(
-    link: int, y: np.ndarray, means: np.ndarray, variances: np.ndarray, scales: np.ndarray, out: np.ndarray
+    link: int, y: np.ndarray, means: np.ndarray, variances: np.ndarray, out: np.ndarray
 ) -> None:
     for first in range(0, len(y), WIDTH):
         left = len(y) - first
-        response = load_first(y, first, left)
         mean = load_first(means, first, left)
-        variance = at_least(load_first(variances, first, left), links.LEAST_VARIANCE)
-        if link == links.POISSON:
-            value = _log_count_marginal(response, mean, variance)
-        elif link == links.PROBIT:
-            value = links.log_prob_and_slope(link, response, response, mean / sqrt(1.0 + variance))[0]
-        else:
-            value = _log_logistic_marginal((2.0 * response - 1.0) * mean, variance, scales)
-        store_first(out, first, value, left)
+        variance = load_first(variances, first, left)
+        store_first(out, first, tilted.log_marginal(link, load_first(y, first, left), mean, variance), left)

@@ -3,11 +3,11 @@
 import torch
 from torch import Tensor
 
-from .. import links
+from .. import links, tilted
 
 
 def match_sites(link: int, y: Tensor, *state: Tensor) -> tuple[Tensor, Tensor]:
-    return links.matched_site(link, y, *state)
+    return tilted.matched_site(link, y, *state)
 
 
 def corrections(link: int, sites: Tensor, sharpness: Tensor, gaps: Tensor) -> tuple[Tensor, Tensor]:
