@@ -5,8 +5,10 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from numpy.linalg import norm
 
 from ..inference import Batch, Conditioned, GaussianMixture, Solver
+from ..inference.smc import TINY
 
 
 class DesignSolver(Solver):
@@ -30,13 +32,26 @@ class DesignSolver(Solver):
     def condition(self, batch: Batch, refinement: int) -> Conditioned:
         x, offsets = self.prior.design(batch.x)
         x_query, query_offsets = self.prior.design(batch.x_query)
-        plain = self._plain.condition(replace(batch, x=x, y=batch.y - offsets, x_query=x_query), refinement)
+        y = batch.y - offsets
+        rounding = batch.rounding if self.prior.noise else self._rounding(batch, x, offsets)
+        plain = self._plain.condition(
+            replace(batch, x=x, y=y, x_query=x_query, rounding=rounding), refinement
+        )
         mean = batch.backend.get(plain.mean) + query_offsets[:, None, None]
         return replace(
             plain,
             mean=mean,
             distribution=lambda row: list(map(self._on_inputs, plain.distribution(row))),  # type: ignore[misc]
         )
+
+    def _rounding(self, batch: Batch, features: np.ndarray, offsets: np.ndarray) -> np.ndarray:
+        """Return the relative error [B] that each prompt's rounding leaves in its features and residuals."""
+        rounding = np.broadcast_to(batch.rounding, len(batch.y))
+        signs = (-1) ** np.arange(self.prior.dim)
+        nudged, nudged_offsets = self.prior.design(batch.x * (1 + rounding[:, None, None] * signs))
+        in_features = norm(nudged - features, axis=(1, 2)) / (norm(features, axis=(1, 2)) + TINY)
+        in_responses = norm(nudged_offsets - offsets, axis=1) + rounding * norm(batch.y, axis=1)
+        return np.clip(in_features + in_responses / (norm(batch.y - offsets, axis=1) + TINY), rounding, 1)
 
     def _on_inputs(self, mixture: GaussianMixture) -> GaussianMixture:
         def moments(chosen: np.ndarray, x: np.ndarray) -> tuple[np.ndarray, Any]:

@@ -164,7 +164,7 @@ def test_draws_of_the_settings_in_a_mixture():
 ANY = {
     "sparse": SparseLinear(4, 2, NOISES, SCALES),
     "pool": TaskPool(50, 2, NOISES),
-    "tree": DecisionTree(3, 2, NOISES, SCALES),
+    "tree": DecisionTree(3, 2, stats.uniform(0.3, 0.7), SCALES),
     "barron": Barron(noise=NOISES),
     "besov": Besov(3, noise=NOISES),
     "single-index": MultiIndex(3, dim=2, noise=stats.uniform(0.3, 0.7)),
@@ -174,6 +174,7 @@ ANY = {
 }
 
 
+@pytest.mark.filterwarnings("error::posterior_icl.CollapseWarning")
 @pytest.mark.parametrize("case", ANY)
 def test_any_prior_agrees_with_plain_draws(case):
     prior = ANY[case]
