@@ -35,8 +35,8 @@ class Hyperprior:
             raise ValueError(f"the distribution of {setting} lacks its parameters") from error
         if np.ndim(least):
             raise ValueError(
-                f"the distribution of {setting} must have one number for each parameter. For a lengthscale on "
-                "each coordinate, give a list of distributions"
+                f"the distribution of {setting} must have one number for each parameter. For a "
+                "lengthscale on each coordinate, give a list of distributions"
             )
         values = _quantiles(distribution)
         if not (least >= 0 and (values >= 0).all()):
@@ -71,8 +71,10 @@ def _name(distribution: Any) -> str:
     """Return the call that makes a distribution of `scipy.stats`, however it was written, or else nothing."""
     from scipy import stats  # half a second, which whoever has a distribution has already paid
 
-    family: Any = getattr(distribution, "dist", None)
-    if family is None or type(family) is not type(getattr(stats, family.name, None)):
+    if not hasattr(distribution, "dist"):
+        return ""
+    family = distribution.dist
+    if type(family) is not type(getattr(stats, family.name, None)):
         return ""
     keywords = [*re.findall(r"\w+", family.shapes or ""), "loc", "scale"]
     given = dict(zip(keywords, distribution.args, strict=False)) | distribution.kwds

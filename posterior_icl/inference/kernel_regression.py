@@ -9,7 +9,7 @@ from .gaussian import covariance_root
 
 
 class KernelRegression:
-    """N regressions, from the covariance of f [N, n, n], the responses [N, n] and the noise's variance [N]."""
+    """N regressions, from the covariance of f [N, n, n], y [N, n] and the noise's variance [N]."""
 
     def __init__(self, backend: Backend, covariance: Array, y: Array, noise_variance: Array) -> None:
         self._backend = backend

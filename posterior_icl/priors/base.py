@@ -12,7 +12,7 @@ import numpy as np
 from ..checks import whole
 from ..hyperpriors import Hyperpriors, checked_noise, is_distribution
 from ..inference import Solver, derive, normals
-from ..inference.settings_solver import SettingsSolver
+from ..inference.quadrature import SettingsSolver
 from ..likelihoods import Likelihood, additive_noise
 from ..prompts import check_domains
 from ..streams import Seed, generator, keys
@@ -118,7 +118,7 @@ class Prior(Described):
         return {}
 
     def hyperprior_solver(self, tolerance: float) -> Solver:
-        """Return the `Solver` for when a setting is a distribution. By default it integrates over `solver`."""
+        """Return the `Solver` to use if a setting is random. By default it integrates over `solver`."""
         return SettingsSolver(self, tolerance)
 
     def given(self, z: np.ndarray) -> Self:

@@ -94,7 +94,7 @@ class FeaturePrior(Prior):
         return self._function(z, x) if len(z) and len(x) else np.zeros((len(z), len(x), self.width))
 
     def design(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Return the features [..., K] of points [..., dim], and offsets of zero. There must be no latents."""
+        """Return the features [..., K] of points [..., dim], and offsets of zero, without latents."""
         features = self.evaluate_features(np.empty((1, 0)), x.reshape(-1, self.dim))
         return features.reshape(*x.shape[:-1], self.width), np.zeros(x.shape[:-1])
 

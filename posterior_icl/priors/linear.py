@@ -42,7 +42,7 @@ class Linear(TakesLikelihood, CoefficientPrior):
         inputs: The distribution of x, as for `Prior`. It is standard normal by default.
         likelihood: "logistic", "probit" or "poisson", in place of the noise. g is then E[y | x].
         mean: The mean of the weights, [dim]. It is zero by default.
-        cov: Their covariance [dim, dim], or its diagonal [dim]. It is multiplied by `scale`², and may be singular.
+        cov: Their covariance over `scale`², [dim, dim], or its diagonal [dim]. It may be singular.
 
     Example:
         >>> from posterior_icl import Linear, PosteriorMean
@@ -69,7 +69,7 @@ class Linear(TakesLikelihood, CoefficientPrior):
         return checked
 
     def design(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Return features [..., K] and offsets [...] such that f is the offset plus features · N(0, scale² I)."""
+        """Return features [..., K] and offsets [...] such that f = offset + features · N(0, scale² I)."""
         features = x if self.cov is None else x @ self._cov_root
         return features, np.zeros(x.shape[:-1]) if self.mean is None else x @ self._weight_mean
 

@@ -34,7 +34,7 @@ class SpectralModel(GaussianModel):
         return spectrum.log_evidence(self.batch.y.shape[1], signal, noise)
 
     def _weights(self, rows: np.ndarray, z: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Return the weights' means and variances [N, rank] along the axes, and their variance [N, 1] across."""
+        """Return the weights' means and variances along the axes [N, rank], and variance across [N, 1]."""
         spectrum, signal, noise = self._at(rows, z)
         gains = signal[:, None] / spectrum.variances(signal, noise)
         return (

@@ -45,7 +45,8 @@ class ProcessModel(GaussianModel):
     def check_length(n: int) -> None:
         if n > MAX_EXAMPLES_WITH_HYPERPRIORS:
             raise LimitError(
-                f"a Gaussian process with hyperpriors takes at most {MAX_EXAMPLES_WITH_HYPERPRIORS:,} examples, not {n:,}"
+                f"a Gaussian process with hyperpriors takes at most {MAX_EXAMPLES_WITH_HYPERPRIORS:,} "
+                f"examples, not {n:,}"
             )
 
     def values_per_node(self, points: int) -> int:
@@ -95,7 +96,7 @@ class ProcessModel(GaussianModel):
     def _in_units(
         self, rows: np.ndarray, z: np.ndarray, points: np.ndarray
     ) -> tuple[Any, np.ndarray, np.ndarray]:
-        """Return what `Fit.of` takes and the points, for a unit scale and lengthscale, and the scales [N, 1]."""
+        """Return what `Fit.of` takes and the points, in units of the settings, and the scales [N, 1]."""
         signal, noise = self._variances(z)
         scales = np.sqrt(signal)[:, None]
         settings = node_settings(self.prior, z)

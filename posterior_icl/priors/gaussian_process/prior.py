@@ -32,9 +32,9 @@ _WAVES = 1024  # in a drawn function, whose values are then Gaussian to about a 
 
 @dataclass(frozen=True)
 class GaussianProcess(TakesLikelihood):
-    """A centred Gaussian process, with the kernel that scikit-learn calls `RBF`, `Matern` or `ExpSineSquared`.
+    """A centred Gaussian process, with scikit-learn's kernel `RBF`, `Matern` or `ExpSineSquared`.
 
-    `lengthscale`, `noise`, `scale` and `period` may be SciPy distributions, from which each task draws its own.
+    `lengthscale`, `noise`, `scale` and `period` may be SciPy distributions, for each task to draw from.
 
     Args:
         kernel: "rbf", "matern" or "periodic".

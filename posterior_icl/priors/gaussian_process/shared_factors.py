@@ -20,7 +20,7 @@ Lengthscale = tuple[float, ...]
 
 
 class SharedFactors:
-    """The regressions of a batch on the host. Squared scales are called signals, and noises are squared too."""
+    """The regressions of a batch on the host. `signal` and `noise` are variances."""
 
     def __init__(self, prior: Any, batch: Batch) -> None:
         self._prior = prior

@@ -1,7 +1,6 @@
-"""The solver of priors that are Gaussian once a few latents are known, so that only those need integrating."""
+"""The solver of priors that are Gaussian once a few latents are known."""
 
 import math
-from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import cache, partial
@@ -9,16 +8,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..batching import slices
-from ..kernels.numba_backend import derive, example_order
-from .failures import Failure
-from .fits import UsualFit
-from .lattice import ACCURACY, MAX_AXES, Lattice, integrate, smooth_draws
-from .nodes import log_sums, pool_nodes
-from .sample import IMPOSSIBLE, Sample
-from .search import search
-from .smc import Particles
-from .solver import REPLICATES, Batch, Conditioned, Diagnostics, GaussianMixture, Solver
+from ...kernels.numba_backend import derive, example_order
+from ..nodes import log_sums, pool_nodes
+from ..quadrature.lattice import ACCURACY, Lattice, integrate, smooth_draws
+from ..sample import Sample
+from ..search import search
+from ..smc import Particles
+from ..solver import REPLICATES, Batch, Conditioned, Diagnostics, GaussianMixture, Solver
+from .fit import CollapsedFit
+from .model import GaussianModel
 
 _NODES_PER_AXIS = 12  # that a lattice usually has
 _NODE_STATE = 32  # values that a lattice holds for one node
@@ -27,72 +25,6 @@ _FEWEST_PARTICLES = 32
 _PARTICLES_PER_LATENT = 4
 _PREDICTING_SHARE = 0.5  # of the particles, that are kept to predict with
 _RIVAL_SHARE = 0.1  # and kept as rivals to those
-_CACHE_SHARE = 4  # the nodes of one call take this part of a batch's budget
-
-
-class GaussianModel(ABC):
-    """The posteriors of a batch of prompts, given latents z whose first ones are the prior's `hyperpriors`.
-
-    Each method takes N nodes, as the rows [N] of their prompts and their latents [N, k], on the host.
-    """
-
-    def __init__(self, prior: Any, batch: Batch) -> None:
-        self.prior = prior
-        self.batch = batch
-
-    @staticmethod
-    def latents(prior: Any) -> int:
-        """Return k."""
-        return len(prior.hyperpriors)
-
-    @staticmethod
-    def is_smooth(prior: Any) -> bool:
-        """Tell whether the evidence has few enough peaks in z for a coarse grid to lead to each."""
-        return True
-
-    @classmethod
-    def is_on_lattice(cls, prior: Any) -> bool:
-        """Tell whether the latents are integrated by quadrature, and not sampled."""
-        return cls.latents(prior) <= MAX_AXES and cls.is_smooth(prior)
-
-    @staticmethod  # noqa: B027
-    def check_length(n: int) -> None:
-        """Raise `LimitError` if prompts of `n` examples would take too long."""
-
-    @abstractmethod
-    def values_per_node(self, points: int) -> int:
-        """Return about how many numbers the methods hold for one node."""
-
-    @abstractmethod
-    def log_evidence(self, rows: np.ndarray, z: np.ndarray) -> np.ndarray:
-        """Return the log density of the responses, [N]."""
-
-    @abstractmethod
-    def moments(self, rows: np.ndarray, z: np.ndarray, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Return the mean and variance of f, [N, P], at each prompt's points [B, P, d]."""
-
-    @abstractmethod
-    def root(self, row: int, z: np.ndarray, points: np.ndarray) -> np.ndarray:
-        """Return a root [P, rank] of the covariance of f at points [P, d], for one node [1, k]."""
-
-    def check(self, rows: np.ndarray, z: np.ndarray, log_shares: np.ndarray) -> None:  # noqa: B027
-        """Raise `LimitError` if the nodes, with these shares of their posteriors, are past the model's limits."""
-
-    def in_parts(self, count: int, points: int) -> list[slice]:
-        """Split so many nodes into runs that fit in memory."""
-        return slices(count, self.batch.backend.budget // (_CACHE_SHARE * self.values_per_node(points)))
-
-    def log_evidences(self, rows: np.ndarray, z: np.ndarray) -> np.ndarray:
-        """Return `log_evidence` for any number of nodes."""
-        parts = [self.log_evidence(rows[part], z[part]) for part in self.in_parts(len(z), 0)]
-        return np.concatenate([np.empty(0), *parts])
-
-    def all_moments(self, rows: np.ndarray, z: np.ndarray, points: np.ndarray) -> np.ndarray:
-        """Return `moments` for any number of nodes, as [2, N, P]."""
-        out = np.empty((2, len(z), points.shape[1]))
-        for part in self.in_parts(len(z), points.shape[1]) if points.size else ():
-            out[:, part] = self.moments(rows[part], z[part], points)
-        return out
 
 
 class _Nodes(NamedTuple):
@@ -107,7 +39,7 @@ class _Nodes(NamedTuple):
 
 
 class CollapsedSolver(Solver):
-    """Integrates over the latents of a `model`: by quadrature if they are few and smooth, or else by sampling."""
+    """Integrates over the latents of a `model`: by quadrature if it can, or else by sampling."""
 
     def __init__(self, prior: Any, tolerance: float, model: type[GaussianModel]) -> None:
         super().__init__(prior, tolerance)
@@ -146,8 +78,9 @@ class CollapsedSolver(Solver):
             own = slice(*rows.searchsorted([row, row + 1]))
             return list(self._mixtures(model, row, nodes.z[own], nodes.log_weights[own], nodes.draw))
 
-        answer = (values[:, None] for values in (nodes.log_evidence, mean, variance))
-        return Conditioned(*answer, nodes.diagnostics, distribution)  # type: ignore[call-arg]
+        return Conditioned(
+            nodes.log_evidence[:, None], mean[:, None], variance[:, None], nodes.diagnostics, distribution
+        )
 
     def _lattice(self, model: GaussianModel, extra_halvings: int = 0) -> Lattice:
         accuracy = ACCURACY * self.tolerance**2
@@ -189,12 +122,12 @@ class CollapsedSolver(Solver):
         )
 
     def _search(self, batch: Batch, refinement: int, row: int) -> tuple[Sample, Sample, float]:
-        """Return one prompt's sample, a smaller one to predict with, and the share that it may have missed."""
+        """Return one prompt's sample, a smaller one to predict with, and the share it may have missed."""
         key, witness_key = derive(batch.keys[row : row + 1], np.arange(2))
         rng = np.random.Generator(np.random.SFC64([int(key) % 2**64, refinement]))
         own = batch[np.array([row])]
         order = example_order(own.x[0], own.y[0], key)
-        fit = _CollapsedFit(self._model, self.prior, replace(own, x=own.x[:, order], y=own.y[:, order]))
+        fit = CollapsedFit(self._model, self.prior, replace(own, x=own.x[:, order], y=own.y[:, order]))
         particles = self.draws(refinement)
         sample, missed_share = search(fit, particles, refinement, witness_key, rng)  # type: ignore[arg-type]
         kept = sample.thinned(int(_PREDICTING_SHARE * particles), int(_RIVAL_SHARE * particles), rng)
@@ -222,32 +155,3 @@ class CollapsedSolver(Solver):
             is_own = noises == noise
             functions = partial(moments, z[is_own]), partial(root, z[is_own])
             yield GaussianMixture(log_weights[is_own], *functions, noise=noise, settings=settings)
-
-
-class _CollapsedFit:
-    """The evidence of one prompt as a function of the latents, in the form that `search` takes."""
-
-    witness_draws = 2**12, 2**15  # fewer than usual: each is dearer, and the weights no longer have to fit
-
-    def __init__(self, model: type[GaussianModel], prior: Any, batch: Batch) -> None:
-        self.latents = model.latents(prior)
-        self.prior = self
-        self.n = batch.y.shape[1]
-        self._on_silence = model(prior, replace(batch, y=0 * batch.y))
-        self._on_first = cache(lambda n: model(prior, replace(batch, x=batch.x[:, :n], y=batch.y[:, :n])))
-
-    def __call__(self, z: np.ndarray, examples: slice = slice(None)) -> np.ndarray:
-        """Return the log density [M] of some of the responses, given those before them."""
-        start, stop, _ = examples.indices(self.n)
-        total = self._log_evidence(z, stop) - self._log_evidence(z, start)
-        if not total.max(initial=0) < math.inf:
-            raise Failure.NOT_FINITE.error()
-        return np.maximum(total, IMPOSSIBLE)
-
-    def _log_evidence(self, z: np.ndarray, n: int) -> np.ndarray:
-        return self._on_first(n).log_evidences(np.zeros(len(z), int), z) if n else np.zeros(len(z))
-
-    def usual(self, sample: Sample, rng: np.random.Generator) -> UsualFit:
-        """Return how well the best draw would fit its own responses: their squared length is a χ²."""
-        peak = self._on_silence.log_evidences(np.zeros(1, int), sample.best(1).z)[0]
-        return UsualFit(peak - self.n / 2, math.sqrt(self.n / 2))
