@@ -8,6 +8,7 @@ import numpy as np
 from scipy.special import ndtr
 
 from .checks import positive
+from .kernels.compiling import kernel
 
 LARGEST_LATENT = 8.0  # past which a normal tail is under 1e-15
 
@@ -44,19 +45,28 @@ class Hyperprior:
         self.distribution = distribution
         self.name = _name(distribution)
         self.log_values = np.log(np.clip(values, *_EXTREMES))
-        self._rises = np.diff(self.log_values, append=self.log_values[-1])
 
     def __call__(self, z: Any) -> Any:
         """Return the setting at standard normal latents."""
         return np.exp(self.log(z))
 
     def log(self, z: Any) -> Any:
-        positions = np.clip((np.asarray(z) + LARGEST_LATENT) / _SPACING, 0, len(_LATENTS) - 1)
-        cells = positions.astype(int)  # `np.interp` would search for them, at five times the cost
-        return self.log_values[cells] + (positions - cells) * self._rises[cells]
+        """Return the log of the setting."""
+        latents = np.array(z, dtype=float)
+        _interpolate(self.log_values, latents.reshape(-1))
+        return latents
 
     def __repr__(self) -> str:
         return self.name or type(self.distribution).__name__
+
+
+@kernel
+def _interpolate(table: np.ndarray, z: np.ndarray) -> None:
+    """Replace each latent by the table's value there. `np.interp` would search, at ten times the cost."""
+    for index in range(len(z)):
+        position = (min(max(z[index], -LARGEST_LATENT), LARGEST_LATENT) + LARGEST_LATENT) / _SPACING
+        cell = min(int(position), len(table) - 2)
+        z[index] = table[cell] + (position - cell) * (table[cell + 1] - table[cell])
 
 
 def _quantiles(distribution: Any) -> np.ndarray:
@@ -73,8 +83,8 @@ def _name(distribution: Any) -> str:
 
     if not hasattr(distribution, "dist"):
         return ""
-    family = distribution.dist
-    if type(family) is not type(getattr(stats, family.name, None)):
+    family: Any = distribution.dist
+    if not isinstance(getattr(stats, family.name, None), type(family)):
         return ""
     keywords = [*re.findall(r"\w+", family.shapes or ""), "loc", "scale"]
     given = dict(zip(keywords, distribution.args, strict=False)) | distribution.kwds
