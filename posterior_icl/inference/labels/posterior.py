@@ -101,10 +101,8 @@ class LatentPosterior:
 
         with np.errstate(over="ignore", invalid="ignore"):
             means, variances, unevenness = map_points(at_points, points, u.shape[2], backend.budget)
-        if self._link == POISSON and not (
-            (means < _LARGEST_RATE).all() & (variances < _LARGEST_RATE**2).all()
-        ):
-            raise LimitError(f"the mean or spread of a rate exp(f) is past {_LARGEST_RATE:g}; lower scale")
+        if self._link == POISSON:
+            _check_rates(means, variances)
         at_probes = unevenness[:, :PROBES].sum(1) / PROBES
         return means, variances, 1 / backend.xp.maximum(self._draws.unevenness, at_probes)
 
@@ -163,3 +161,11 @@ class LatentPosterior:
 
         log_weights = get(particles.log_weights[row]).ravel() + log_constant - math.log(len(z))
         return GaussianMixture(log_weights, moments, root, group_size=len(z))
+
+
+def _check_rates(means: Array, variances: Array) -> None:
+    if not ((means < _LARGEST_RATE).all() & (variances < _LARGEST_RATE**2).all()):
+        raise LimitError(
+            f"the posterior mean or spread of the rate exp(f) is past {_LARGEST_RATE:g}, at a query or at an "
+            "input typical of the prior; lower scale"
+        )
