@@ -12,10 +12,11 @@ from ..smc import Particles, Targets, smc
 from ..solver import REPLICATES
 from .importance import Correction, Draws, squared_norms
 
-_FIRST_WIDTH = 2.0  # the largest standard deviation of the softened f, at a power of 0
-_ACCEPTANCE = 0.75  # that the step is tuned to
+_FIRST_WIDTH = 4.0  # the largest standard deviation of the softened f, at a power of 0
+_ACCEPTANCE = 0.8  # that the step is tuned to
 _TRAJECTORY = 1.3  # radians; a quarter turn would give an independent draw from the fit
-_FIRST_STEP = 0.65
+_FIRST_STEP = _TRAJECTORY / 2
+_JITTER = 0.3  # of a step, so that no trajectory resonates
 
 
 def annealed_sample(correction: Correction, keys: Array, draws: int, stages: int, leaps: int) -> Draws:
@@ -88,7 +89,7 @@ class _Annealing(Targets):
 
         # A prompt whose trajectory has ended takes steps of length 0, while the rest of the batch goes on.
         leaps = np.ceil(_TRAJECTORY / self._steps).clip(max=self._most_leaps)
-        angles = backend.put(self._steps[:, None]) * (0.7 + 0.6 * self.uniforms(draws))
+        angles = backend.put(self._steps[:, None]) * (1 + _JITTER * (2 * self.uniforms(draws) - 1))
         gradients = self._gradients
         last_angles = 0 * angles
         for leap in range(int(leaps.max())):

@@ -17,15 +17,15 @@ from .posterior import Effort, LatentPosterior
 
 MAX_VALUES = 2**27  # of the features of one prompt, and of its draws
 
-# By refinement. The draws are times 1 / tolerance².
+# For each refinement: the draws times tolerance², the stages of annealing, and the most leaps of a stage.
 _EFFORTS = (
     (5, 0, 0),
     (20, 0, 0),
-    (2.5, 12, 3),
-    (2.5, 48, 4),
-    (2.5, 160, 6),
-    (2.5, 500, 10),
-    (5, 1500, 16),
+    (2.5, 16, 2),
+    (2.5, 64, 3),
+    (2.5, 200, 4),
+    (2.5, 600, 6),
+    (5, 1500, 12),
 )
 _MOST_PRODUCTS = 5e12  # multiplications for one prompt, which take a few minutes
 
