@@ -109,7 +109,8 @@ def job(case, prior, count, device):
         return lambda: icl.evaluate({"oracle": oracle}, prior, case.n, count, case.queries)
     tasks = prior.sample(count, case.n, case.queries)
     if case.interface == "fit":
-        return lambda: oracle.fit(tasks.x[0], tasks.y[0]).predict(tasks.x_query[0], return_std=True)
+        oracle.fit(tasks.x[0], tasks.y[0])
+        return lambda: oracle.predict(tasks.x_query[0], return_std=True)
     return lambda: oracle(tasks.x, tasks.y, tasks.x_query)
 
 

@@ -13,7 +13,6 @@ from ..priors import Tasks
 from ..risks import mean_squares
 from .responses import label_log_probs
 
-_ROUNDING = 1e-10  # of the mean: an error that even a certain posterior may make
 _MOST_NAMED = 10
 _RARE_LABEL = 0.01  # a probability this small is not known to a small share of itself
 
@@ -32,7 +31,7 @@ class Attempt:
         """The mean squared error [B] that the oracle expects of itself. It is NaN where it is unconverged."""
         # The Monte Carlo variance counts twice: it adds to the error, and the draws' own variance lacks it.
         claimed = mean_squares(self.std) + 2 * mean_squares(self.mc_error)
-        return np.where(self.converged, claimed + mean_squares(_ROUNDING * self.mean), np.nan)
+        return np.where(self.converged, claimed, np.nan)
 
 
 def partial_posterior(oracle: PosteriorMean, *prompts: np.ndarray) -> tuple[Posterior, np.ndarray]:

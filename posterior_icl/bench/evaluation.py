@@ -42,7 +42,7 @@ def evaluate(
     Args:
         predictors: The models by name. Each is a callable from NumPy arrays x [B, n, d], y [B, n] and
             x_query [B, q, d] to predictions [B, q], a torch module with that signature, or a scikit-learn
-            regressor. `posterior_icl.adapters` wraps other kinds. One named "oracle" replaces
+            regressor or classifier. `posterior_icl.adapters` wraps other kinds. One named "oracle" replaces
             `PosteriorMean(prior, seed=seed)` as the reference.
         prior: The distribution of tasks that the oracle assumes, usually the one the models were trained on.
         n: The number of examples in a prompt, or several such lengths.
@@ -52,7 +52,7 @@ def evaluate(
             it is `prior`, whose rows have `beta` = "all".
         seed: The seed of the prompts and of the oracle.
         density: Whether to add a log loss for the predictors that have a method
-            `log_density(x, y, x_query, y_query)`.
+            `log_density(x, y, x_query, y_query)`. Binary labels always have one.
         conditional: Whether to add the conditional risk, which costs a second posterior if `test` is not
             `prior`.
         progress: Whether to show a progress bar.

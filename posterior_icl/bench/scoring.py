@@ -11,7 +11,7 @@ from ..adapters import PFN
 from ..oracle import PosteriorMean
 from ..priors import Prior, Tasks, same_distribution
 from ..prompts import as_numpy, first_position
-from ..risks import mean_squares, oracle_distances
+from ..risks import mean_squares, oracle_distances, squared_errors
 from .attempts import Attempt, attempt, log_densities, optional_attempt, oracle_label_log_probs
 from .baselines import Baseline
 from .responses import Responses, label_log_probs
@@ -64,9 +64,9 @@ class Reference:
         prediction = answer.mean if isinstance(answer, Attempt) else answer
         scores = np.full(len(prediction), np.nan, SCORE)
         for prefix, values in (("", prediction), ("clipped_", prediction.clip(-bound, bound))):
-            scores[prefix + "error"] = mean_squares(values - truth)
+            scores[prefix + "error"] = squared_errors(values, truth)
             scores[prefix + "distance"] = oracle_distances(values, self.oracle_mean, self.mc_variance)
-        scores["expected_error"] = mean_squares(prediction - self.informed_mean) + self.informed_variance
+        scores["expected_error"] = squared_errors(prediction, self.informed_mean) + self.informed_variance
         if isinstance(answer, Attempt):
             scores["claimed_error"] = answer.claimed_error
             fallback = mean_squares(np.nan_to_num(prediction) - truth)

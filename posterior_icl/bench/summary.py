@@ -140,7 +140,10 @@ def _open_note(estimates: Mapping[str, Estimate]) -> str:
 def _density_note(log_loss: float) -> str:
     if log_loss != math.inf:
         return ""
-    return "infinite log loss: a response has density 0, as it does outside the borders of bounded bars"
+    return (
+        "infinite log loss: a response has density 0, as it does outside the borders of bounded bars, or a "
+        "label was given a probability of 0 or less"
+    )
 
 
 def prompt_table(results: Mapping[Cell, Scores]) -> pd.DataFrame:
