@@ -1,0 +1,28 @@
+"""What the backends' kernels for two-layer ReLU networks have in common.
+
+They take B prompts, each with R runs of N networks, as `weights` [B, R, hidden, dim + 1, N]. A unit's last
+weight is its output weight a, and the others are its w. All have standard normal priors.
+
+Normal random numbers come as [B, R, count + N], and network i reads `count` of them from position i on. Each
+network so gets independent normals, which is all that an unbiased evidence needs, for 1 / N of their cost.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+# The force rounds off each kink over this many steps on either side. That doubles the step size at which
+# half the moves are accepted. It cannot bias them, since the accept step uses the true density.
+KINK_WIDTH = 0.9
+
+
+class NetworkModel(NamedTuple):
+    """The likelihood y ~ N(gain Σ a relu(wᵀx), covariance), for B prompts."""
+
+    x: Any  # [B, n, dim]
+    y: Any  # [B, n]
+    gain: np.ndarray  # [B], on the host
+    covariance: Any  # [B, n, n]
+    precision: Any  # its inverse
+    root: Any  # which times its own transpose is the covariance
+    allows_float32: np.ndarray  # [B], on the host: whether the covariance is far above that rounding error

@@ -1,7 +1,0 @@
-"""The family ReluNetwork."""
-
-from .base import Prior
-
-
-class ReluNetwork(Prior):
-    """To be built."""
