@@ -4,6 +4,7 @@ Unlike `Lanes`, a pack takes its precision from the array that it is read from, 
 The last axis of such an array holds the lanes of a pack, and is contiguous.
 """
 
+import math
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -40,7 +41,7 @@ register_model(_PackType)(lambda manager, kind: models.PrimitiveModel(manager, k
 
 def zero_packs(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
     """Return zeros [*shape, lanes] that start on a cache line."""
-    size = PACK_BYTES * int(np.prod(shape))
+    size = PACK_BYTES * math.prod(shape)
     buffer = np.zeros(size + PACK_BYTES, np.uint8)
     start = -buffer.ctypes.data % PACK_BYTES
     return buffer[start : start + size].view(dtype).reshape(*shape, PACK_BYTES // np.dtype(dtype).itemsize)

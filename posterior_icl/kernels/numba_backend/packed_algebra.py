@@ -79,6 +79,30 @@ def apply(matrix: np.ndarray, vector: np.ndarray, out: np.ndarray) -> None:
 
 
 @inlined
+def _divide_by_corner(tile: np.ndarray, corner: np.ndarray) -> None:
+    """Replace each row v of a tile by L⁻¹ v, for the factor L in a tile on the diagonal."""
+    for row in range(TILE):
+        first = read(tile, (row, 0)) * read(corner, (0, 0))
+        second = (read(tile, (row, 1)) - first * read(corner, (1, 0))) * read(corner, (1, 1))
+        third = read(tile, (row, 2)) - first * read(corner, (2, 0)) - second * read(corner, (2, 1))
+        third *= read(corner, (2, 2))
+        fourth = read(tile, (row, 3)) - first * read(corner, (3, 0)) - second * read(corner, (3, 1))
+        fourth = (fourth - third * read(corner, (3, 2))) * read(corner, (3, 3))
+        _write_row(tile, row, 0, (first, second, third, fourth), 0.0)
+
+
+@inlined
+def _factorise_corner(corner: np.ndarray) -> None:
+    for column in range(TILE):
+        for row in range(column, TILE):
+            rest = read(corner, (row, column))
+            for earlier in range(column):
+                rest -= read(corner, (row, earlier)) * read(corner, (column, earlier))
+            entry = 1.0 / sqrt(rest) if row == column else rest * read(corner, (column, column))
+            write(corner, (row, column), entry)
+
+
+@inlined
 def cholesky(matrix: np.ndarray) -> None:
     """Replace the lower triangle of [m, n] by L, whose diagonal holds the inverses of its pivots.
 
@@ -88,13 +112,10 @@ def cholesky(matrix: np.ndarray) -> None:
         rows = matrix[first : first + TILE]
         for start in range(0, min(first + TILE, matrix.shape[1]), TILE):
             multiply(rows[:, :start], matrix[start : start + TILE, :start], rows[:, start:], -1.0)
-            for column in range(start, start + TILE):
-                for row in range(max(first, column), first + TILE):
-                    rest = read(matrix, (row, column))
-                    for earlier in range(start, column):
-                        rest -= read(matrix, (row, earlier)) * read(matrix, (column, earlier))
-                    entry = 1.0 / sqrt(rest) if row == column else rest * read(matrix, (column, column))
-                    write(matrix, (row, column), entry)
+            if start < first:
+                _divide_by_corner(rows[:, start:], matrix[start:, start:])
+            else:
+                _factorise_corner(rows[:, start:])
 
 
 @inlined
