@@ -11,9 +11,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-# The force rounds off each kink over this many steps on either side. That doubles the step size at which
-# half the moves are accepted. It cannot bias them, since the accept step uses the true density.
+# The force rounds off each kink over this many steps on either side. That halves the share of moves
+# that are rejected. It cannot bias them, since the accept step uses the true density.
 KINK_WIDTH = 0.9
+
+# A move that changes the energy by more, either way, has diverged, and overflow may have given it any sign.
+LARGEST_ENERGY_CHANGE = 1000.0
 
 
 class NetworkModel(NamedTuple):

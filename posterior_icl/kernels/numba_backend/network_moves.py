@@ -11,6 +11,7 @@ import numpy as np
 
 from ..compiling import inlined, kernel
 from ..elementwise import at_least, at_most
+from ..networks import LARGEST_ENERGY_CHANGE
 from ..packs import read, read_float64, write, write_float64, zero, zero_packs
 from .packed_algebra import TILE, apply, multiply, read_column, whole_tiles
 
@@ -148,9 +149,12 @@ def move_runs(
                     write(position, (unit, axis), read_float64(weights, (run, unit, axis, first), position))
                     write(momenta, (unit, axis), read_float64(normals, (run, start), momenta))
 
-            log_ratio = _trajectory(model, steps, scratch)
-            write_float64(log_ratios, (run, first), log_ratio, 1.0)
-            margins = log_ratio - read_float64(thresholds, (run, first), position)
+            write_float64(log_ratios, (run, first), _trajectory(model, steps, scratch), 1.0)
+            for network in range(first, first + lanes):
+                if not abs(log_ratios[run, network]) < LARGEST_ENERGY_CHANGE:
+                    log_ratios[run, network] = -math.inf
+            at = run, first
+            margins = read_float64(log_ratios, at, position) - read_float64(thresholds, at, position)
             for unit in range(hidden):
                 for axis in range(columns):
                     write_float64(weights, (run, unit, axis, first), read(position, (unit, axis)), margins)

@@ -4,10 +4,39 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..networks import KINK_WIDTH, NetworkModel
+from ...batching import slices
+from ..networks import KINK_WIDTH, LARGEST_ENERGY_CHANGE, NetworkModel
+
+_VALUES_AT_ONCE = 2**24  # in the matrices of one prompt's networks
 
 
 def collapse(weights: Tensor, old: NetworkModel, new: NetworkModel, normals: Tensor) -> Tensor:
+    parts = _some_runs(weights, new)
+    return torch.cat([_collapse(weights[:, it], old, new, normals[:, it]) for it in parts], dim=1)
+
+
+def move(
+    weights: Tensor,
+    model: NetworkModel,
+    step_sizes: Tensor,
+    steps: np.ndarray,
+    normals: Tensor,
+    thresholds: Tensor,
+) -> Tensor:
+    log_ratios = [
+        _move(weights[:, it], model, step_sizes[:, it], steps, normals[:, it], thresholds[:, it])
+        for it in _some_runs(weights, model)
+    ]
+    return torch.cat(log_ratios, dim=1)
+
+
+def _some_runs(weights: Tensor, model: NetworkModel) -> list[slice]:
+    _, runs, hidden, _, size = weights.shape
+    n = model.y.shape[1]
+    return slices(runs, _VALUES_AT_ONCE // max(size * n * (n + hidden), 1))
+
+
+def _collapse(weights: Tensor, old: NetworkModel, new: NetworkModel, normals: Tensor) -> Tensor:
     networks = _by_network(weights)
     hidden = networks.shape[2]
     features = (networks[..., :-1] @ new.x.mT[:, None]).relu_()  # [B, R × N, hidden, n]
@@ -33,7 +62,7 @@ def collapse(weights: Tensor, old: NetworkModel, new: NetworkModel, normals: Ten
     return (after - before).unflatten(1, (weights.shape[1], -1))
 
 
-def move(
+def _move(
     weights: Tensor,
     model: NetworkModel,
     step_sizes: Tensor,
@@ -72,9 +101,10 @@ def move(
         log_ratios -= (kick * (momenta + kick / 2)).sum((2, 3))
         position, momenta = _turn(position, momenta + kick, step / 2)
     log_ratios += fit(position)[2]
+    log_ratios = log_ratios.where(log_ratios.abs() < LARGEST_ENERGY_CHANGE, -torch.inf)
     is_accepted = log_ratios > thresholds.flatten(1)
     weights.copy_(_by_run(position.where(is_accepted[..., None, None], start), weights))
-    return log_ratios.view_as(thresholds)
+    return log_ratios.reshape(thresholds.shape)
 
 
 def _turn(position: Tensor, momenta: Tensor, angle: Tensor) -> tuple[Tensor, Tensor]:

@@ -18,9 +18,13 @@ from ...kernels.networks import NetworkModel
 from ...kernels.numba_backend import example_order
 
 MAX_PRECISION = 1e13  # n (scale ‖x‖ / noise)², past which float64 cannot factorise a network's covariance
+LARGEST_STEP_SIZE = 0.8
 
 _FLOAT32_ERROR = 3e-3  # the most that rounding may be of the least variance of the noise
 _TANGENT_RATIO = 3  # about how many times the network's tangent kernel is its covariance
+_PHASE = 2.2  # of a typical oscillation of the residuals, in one move
+_MOST_STEPS = 100
+_REACH = 3 * _MOST_STEPS  # a move that would need more steps gains little from the most that it may take
 
 
 def wide_kernel(x: np.ndarray) -> np.ndarray:
@@ -55,14 +59,15 @@ class Path:
         self.noise_variance = (prior.noise / self.unit) ** 2
         eigenvalues, axes = np.linalg.eigh(wide_kernel(x))
         self._eigenvalues = np.maximum(eigenvalues, 0)
-        self._largest = np.maximum(self._eigenvalues.max(axis=1, initial=0), self.noise_variance)
-        self._floor = self.noise_variance / self._largest
+        largest = np.maximum(self._eigenvalues.max(axis=1, initial=0), self.noise_variance)
+        self._floor = self.noise_variance / largest
         self.end = np.log1p(1 / self._floor)
         self._rounding = np.finfo(np.float32).eps / 2 * np.sqrt(n) * np.maximum((y**2).sum(1) / max(n, 1), 1)
 
         variances = self._variances(np.ones(len(y)))
         terms = np.log(math.tau * variances) + (y[:, None] @ axes)[:, 0] ** 2 / variances
         self.wide_log_evidence = -0.5 * terms.sum(1) - n * np.log(self.unit)
+        self.amplitude = prior.amplitude
         self.x = backend.put(x * math.sqrt(2 / prior.hidden))
         self.y = backend.put(y)
         self._axes = backend.put(axes)
@@ -79,13 +84,21 @@ class Path:
             self.x, self.y, gain, root @ root.mT, whitener @ whitener.mT, root, allows_float32
         )
 
-    def frequencies(self, position: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Guess how fast Hamiltonian dynamics oscillates in the stiffest direction, and in a typical one."""
+    def trajectory(
+        self, position: np.ndarray, relative_step: np.ndarray, wanted_time: float = 0.0
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Return the step sizes and numbers of steps [B] of a Hamiltonian move.
+
+        The `relative_step` is the step size times a guess at the highest frequency of the dynamics. The move
+        lasts long enough to forget the residuals, or for the `wanted_time` if that is within reach.
+        """
         share = self._share(position)
         stiffness = _TANGENT_RATIO * (1 - share[:, None]) * self._eigenvalues / self._variances(share)
-        if not self.n:
-            stiffness = np.zeros((len(share), 1))
-        return np.sqrt(1 + stiffness[:, -1]), np.sqrt(1 + stiffness[:, self.n // 2])
+        frequencies = np.sqrt(1 + stiffness) if self.n else np.ones((len(share), 1))
+        step_size = np.minimum(relative_step / frequencies[:, -1], LARGEST_STEP_SIZE)
+        time = np.minimum(_PHASE / frequencies[:, self.n // 2], math.pi / 2)
+        time = np.where(wanted_time < _REACH * step_size, np.maximum(time, wanted_time), time)
+        return step_size, np.clip(np.rint(time / step_size), 1, _MOST_STEPS).astype(int)
 
     def _share(self, position: np.ndarray) -> np.ndarray:
         share = 1 + (1 + self._floor) * np.expm1(-position)

@@ -25,7 +25,7 @@ class Population:
         self._backend = backend = path.backend
         self._keys = keys
         self._shape = len(keys), runs, size
-        self._model = path.model(np.zeros(len(keys)))
+        self.model = path.model(np.zeros(len(keys)))
         weights = backend.normals(self._run_keys(_START, 0), prior.function_size * size)
         self.weights = weights.reshape(len(keys), runs, prior.hidden, prior.dim + 1, size)
         self.log_weights = backend.full(self._shape, 0.0)
@@ -33,8 +33,8 @@ class Population:
     def advance(self, position: np.ndarray, clock: np.ndarray, resample_below: float) -> Array:
         """Reweight for the model at a position, resample, and return the logs of the factors [B, R, N]."""
         model = self._path.model(position)
-        log_factors = self.collapse(self._model, model, clock)
-        self._model = model
+        log_factors = self._collapse(self.model, model, clock)
+        self.model = model
         # To `Particles` each run is a problem of its own, so that its networks stay together in memory.
         size = self._shape[2]
         state = {"weights": self.weights.reshape(-1, math.prod(self.weights.shape[2:4]), size)}
@@ -46,10 +46,13 @@ class Population:
         return log_factors
 
     def log_weights_at(self, model: NetworkModel, clock: np.ndarray) -> Array:
-        """Return the log weights [B, R, N] that the hidden layers have for another model."""
-        return self.log_weights - self.collapse(model, self._model, clock)
+        """Return the log weights [B, R, N] that the hidden layers have for another model.
 
-    def collapse(self, old: NetworkModel, new: NetworkModel, clock: np.ndarray) -> Array:
+        The output weights are drawn afresh, for the present one.
+        """
+        return self.log_weights - self._collapse(model, self.model, clock)
+
+    def _collapse(self, old: NetworkModel, new: NetworkModel, clock: np.ndarray) -> Array:
         count = self.weights.shape[2] + self._path.n + self._shape[2]
         normals = self._backend.normals(self._run_keys(_COLLAPSE, clock), count)
         return self._backend.networks.collapse(self.weights, old, new, normals)
@@ -62,7 +65,7 @@ class Population:
         uniforms = backend.uniforms(self._run_keys(_CHOICES, clock), 2 * size)
         step_sizes = backend.put(step_size)[:, None, None] * (1 + _JITTER * (2 * uniforms[..., :size] - 1))
         thresholds = backend.xp.log(uniforms[..., size:])
-        return backend.networks.move(self.weights, self._model, step_sizes, steps, momenta, thresholds)
+        return backend.networks.move(self.weights, self.model, step_sizes, steps, momenta, thresholds)
 
     def _run_keys(self, use: int, clock: Any) -> Array:
         prompts, runs, _ = self._shape

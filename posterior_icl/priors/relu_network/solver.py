@@ -1,40 +1,42 @@
 """The solver for two-layer ReLU networks: sequential Monte Carlo from the wide limit to the network."""
 
 import math
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from ...errors import LimitError
-from ...inference import Batch, Conditioned, Diagnostics, GaussianMixture, Particles, Solver, derive
-from ...inference.failures import Failure
+from ...inference import Batch, Conditioned, Solver, derive
 from ...inference.gaussian import check_precision
 from ...inference.solver import REPLICATES
-from ...kernels import Array
+from .annealing import LONGEST_STAGE, Schedule, anneal
 from .path import MAX_PRECISION, Path
-from .pilot import REMEDY, Survey, survey, trajectory
+from .pilot import Survey, survey, too_far
 from .population import Population
-from .predictions import layer_moments, mixture, parts_of
+from .predictions import conditioned
 
 MAX_EXAMPLES = 512
 MAX_KEPT_WEIGHTS = 2**28
-MAX_WORK = 2e13  # multiplications of one attempt at the usual tolerance, which take a few minutes
+MAX_WORK = 1e13  # multiplications in one attempt at the usual tolerance, which take one core a few minutes
 
 _USUAL_TOLERANCE = 0.1
-_PACK = 16  # the kernels take networks in multiples of this
-_VARIANCE = 0.028
-_AUTOCORRELATION = 1.6
-_LONGEST_STAGE = 0.6
-_RESAMPLE_BELOW = 0.7
-_ROUNDS = 2
-_ROUND_TIME = 0.8
+_USUAL_SIZE = 16  # of a replicate at that tolerance; the kernels take multiples of it
+_REFINEMENTS = (1, 1), (1, 1.5), (2, 2), (4, 3), (8, 4), (16, 6), (32, 8)  # factors on the size and stages
+_AUTOCORRELATION_TIME = 1.6  # of the log weights, in stages
+_MARGIN = 0.7  # the share of the evidence's allowed variance to aim at, so that most first attempts pass
+_MOST_ROUNDS = 2
+
+# Where moves cannot part the copies of a network, the mean needs larger replicates. They take fewer stages.
+_CROWD, _CROWD_STAGES = 4, 0.6
+_FEW_WEIGHTS = 256  # of a network whose posterior has separate modes, and whose copies cost little
+_LITTLE_NOISE = 0.01  # of the size of g
+_NEARLY_ALL = 0.9  # of the hidden units: with fewer examples, the output weights can always fit them
 
 
 class NetworkSolver(Solver):
     """Each replicate anneals its own networks along the `Path`, by a schedule that a pilot run sets.
 
-    The weights come from the hidden layer alone, since the output weights integrate out. The moves are
+    Their weights come from the hidden layer alone, since the output weights integrate out. Their moves are
     Hamiltonian, on both layers.
     """
 
@@ -45,108 +47,78 @@ class NetworkSolver(Solver):
     def check(self, n: int) -> None:
         if n > MAX_EXAMPLES:
             raise LimitError(f"the posterior of a ReluNetwork takes up to {MAX_EXAMPLES} examples, not {n:,}")
-        check_precision(n, self.prior.scale * math.sqrt(self.prior.dim), self.prior.noise, MAX_PRECISION)
+        check_precision(n, self._signal, self.prior.noise, MAX_PRECISION)
         if not self.can_afford(None, n, 0):
             raise LimitError(
-                f"tolerance={self.tolerance:g} needs {self.draws(0):,} networks of {self.prior.function_size:,} "
-                f"weights, and the limit is {MAX_KEPT_WEIGHTS:,} weights in all; raise tolerance"
+                f"tolerance={self.tolerance:g} needs {self._kept(n, 0):,} networks of "
+                f"{self.prior.function_size:,} weights, and the limit is {MAX_KEPT_WEIGHTS:,} weights in all"
             )
 
     def draws(self, refinement: int) -> int:
-        return _ROUNDS * REPLICATES * self._size(refinement)
+        return self._kept(self.prior.hidden, refinement)
 
     def can_afford(self, plan: Any, n: int, refinement: int) -> bool:
-        return self.draws(refinement) * self.prior.function_size <= MAX_KEPT_WEIGHTS
+        return self._kept(n, refinement) * self.prior.function_size <= MAX_KEPT_WEIGHTS
 
     def values_per_prompt(self, plan: Any, n: int, points: int, refinement: int) -> int:
+        kept = self._kept(n, refinement)
         by_network = self.prior.function_size + n * (n + self.prior.hidden)
-        return self.draws(refinement) * by_network + REPLICATES * points
+        return kept * by_network + points * (REPLICATES + kept // REPLICATES)
 
     def condition(self, batch: Batch, refinement: int) -> Conditioned:
         path = Path(self.prior, batch)
         keys = derive(batch.keys, refinement)
         found = survey(self.prior, path, derive(keys, 0))
-        population = Population(self.prior, path, derive(keys, 1), REPLICATES, self._size(refinement))
-        log_weights, inner = _anneal(population, path, found, self._stages(path, found, refinement))
-        return self._answer(batch, path, log_weights, inner)
+        size = self._size(path.n, refinement)
+        stages = self._stages(path, found, refinement)
+        self._check_work(path, found, REPLICATES * size * stages)
+        population = Population(self.prior, path, derive(keys, 1), REPLICATES, size)
+        log_weights, layers = anneal(population, path, Schedule.of(path, found, stages), self._rounds(path.n))
+        return conditioned(path, log_weights, layers, batch.x_query)
 
-    def _size(self, refinement: int) -> int:
+    @property
+    def _signal(self) -> float:
+        """The size of g at standard normal inputs."""
+        return self.prior.scale * math.sqrt(self.prior.dim)
+
+    @property
+    def _effort(self) -> float:
+        return (_USUAL_TOLERANCE / self.tolerance) ** 2
+
+    def _needs_crowd(self, n: int) -> bool:
+        is_pinned = n >= _NEARLY_ALL * self.prior.hidden and self.prior.noise < _LITTLE_NOISE * self._signal
+        return is_pinned or self.prior.function_size <= _FEW_WEIGHTS
+
+    def _size(self, n: int, refinement: int) -> int:
         """Return the number of networks in a replicate."""
-        packs = (_USUAL_TOLERANCE / self.tolerance) ** 2 * 2 ** ((refinement + 1) // 2)
-        return _PACK * math.ceil(packs - 1e-9)
+        size_factor, _ = _REFINEMENTS[min(refinement, len(_REFINEMENTS) - 1)]
+        crowd = _CROWD if self._needs_crowd(n) else 1
+        return _USUAL_SIZE * size_factor * math.ceil(round(self._effort * crowd, 6))
+
+    def _rounds(self, n: int) -> int:
+        """With few examples the output weights hold most of the variance, and they are never sampled."""
+        return _MOST_ROUNDS if 2 * n > self.prior.hidden else 1
+
+    def _kept(self, n: int, refinement: int) -> int:
+        return self._rounds(n) * REPLICATES * self._size(n, refinement)
 
     def _stages(self, path: Path, found: Survey, refinement: int) -> np.ndarray:
-        """Return the number of stages [B] that should give the evidence to within the tolerance."""
+        """Return the numbers of stages [B] that should give the evidence to within the tolerance."""
         length = found.lengths[:, -1]
-        variance = _VARIANCE * (self.tolerance / _USUAL_TOLERANCE) ** 2
-        stages = _AUTOCORRELATION * length**2 / (variance * REPLICATES * self._size(0))
-        return np.ceil(np.maximum(stages, length / _LONGEST_STAGE) * 3 ** (refinement // 2)).astype(int)
+        variance = _MARGIN * (self.evidence_slack * self.tolerance) ** 2
+        networks = REPLICATES * _USUAL_SIZE * math.ceil(round(self._effort, 6))
+        stages = _AUTOCORRELATION_TIME * length**2 / (variance * networks)
+        if self._needs_crowd(path.n):
+            stages *= _CROWD_STAGES
+        _, stage_factor = _REFINEMENTS[refinement]
+        return np.ceil(stage_factor * np.maximum(stages, length / LONGEST_STAGE)).clip(min=1).astype(int)
 
-    def _answer(self, batch: Batch, path: Path, log_weights: Array, inner: Array) -> Conditioned:
-        backend = batch.backend
-        xp = backend.xp
-        prompts, runs, size = log_weights.shape
-        log_weights = log_weights + backend.put(path.wide_log_evidence)[:, None, None]
-        particles = Particles(log_weights)
-        pooled = particles.in_runs(1)
-        unit = backend.put(path.unit)[:, None, None]
-        prompt = path.x, path.y, backend.put(path.noise_variance)
-        points = backend.put(batch.x_query) * (self.prior.amplitude / unit)
-
-        def of_run(run: int) -> tuple[Array, Array]:
-            layers = inner[:, run]
-            parts = [
-                layer_moments(backend, layers, prompt, points, it) for it in parts_of(backend, layers, path.n)
-            ]
-            means, variances = (xp.concat(each, axis=1) for each in zip(*parts, strict=True))
-            weights = particles.weights[:, run, None]
-            mean = weights @ means
-            return mean, weights @ (variances + (means - mean) ** 2)
-
-        means, variances = (
-            xp.concat(each, axis=1) for each in zip(*backend.map_jobs(of_run, range(runs)), strict=True)
-        )
-        variance = Particles(particles.log_total).weights[:, None] @ variances
-
-        def distribution(row: int) -> Sequence[GaussianMixture]:
-            layers = backend.get(inner[row]).reshape(runs * size, *inner.shape[3:])
-            own = [backend.get(each[row : row + 1]) for each in prompt]
-            shares = backend.get(log_weights[row]).ravel() - math.log(runs * size)
-            return [mixture(shares, layers, own, self.prior.amplitude, path.unit[row])]
-
-        return Conditioned(
-            particles.log_mean[:, None],
-            (unit * means)[:, None],
-            unit**2 * variance,
-            Diagnostics(ess=pooled.ess),
-            distribution,
-        )
-
-
-def _anneal(population: Population, path: Path, found: Survey, stages: np.ndarray) -> tuple[Array, Array]:
-    """Return log weights [B, R, M] and hidden layers [B, R, M, hidden, dim] for the posterior."""
-    xp = path.backend.xp
-    stages = np.maximum(stages, 1)
-    # The prompts finish together, so one with fewer stages waits at the start.
-    clocks = stages[:, None] + np.arange(1 - stages.max(), 1)
-    last = np.maximum(found.lengths[:, -1:] - _LONGEST_STAGE, found.lengths[:, -1:] / 2)
-    positions, steps = found.at_lengths(last * np.maximum(clocks, 0) / stages[:, None])
-    positions = np.where(
-        clocks > 0, np.clip(positions, 1e-9 * path.end[:, None], 0.99 * path.end[:, None]), 0
-    )
-    for stage, (position, step, clock) in enumerate(zip(positions.T, steps.T, clocks.T, strict=True)):
-        is_last = stage == stages.max() - 1
-        population.advance(position, clock, math.inf if is_last else _RESAMPLE_BELOW)
-        if not is_last:
-            step_size, count = trajectory(path, position, step)
-            population.move(step_size, count * (clock > 0), clock)
-
-    network = path.model(path.end)
-    log_weights = []
-    layers = []
-    for index in range(_ROUNDS):
-        clock = stages + 1 + index
-        population.move(*trajectory(path, position, step, _ROUND_TIME), clock)
-        log_weights.append(population.log_weights_at(network, clock))
-        layers.append(xp.asarray(xp.moveaxis(population.weights[:, :, :, :-1], 4, 2), copy=True))
-    return xp.concat(log_weights, axis=2), xp.concat(layers, axis=2)
+    def _check_work(self, path: Path, found: Survey, moves: np.ndarray) -> None:
+        """Give up before starting on so many `moves` [B], if they would take too long."""
+        n = path.n
+        halfway = found.at_lengths(found.lengths[:, -1:] / 2)
+        _, steps = path.trajectory(*(each[:, 0] for each in halfway))
+        of_step = n * (2 * self.prior.function_size + n)
+        of_weight = n**2 * (self.prior.hidden / 2 + n / 3)
+        if (moves * ((steps + 2) * of_step + of_weight) > MAX_WORK * max(self._effort, 1)).any():
+            raise too_far()
