@@ -1,9 +1,10 @@
 """Priors as a user would write them."""
 
 import numpy as np
+from scipy import stats
 from scipy.special import ndtr
 
-from posterior_icl import Besov, LatentPrior
+from posterior_icl import Besov, DecisionTree, FeaturePrior, GaussianProcess, LatentPrior, Linear, ReluNetwork
 
 
 def linear(z, x):
@@ -34,4 +35,24 @@ def two_modes(z, x):
     return z[:, :1] ** 2 * np.maximum(x.T, 0) + z[:, :1] * (np.minimum(x.T, 0) + 0.02) + 0.5 * z[:, 1:]
 
 
+def fourier(z, x):
+    """Two harmonics, of a frequency that is random if there is a latent."""
+    angles = np.exp(z.sum(axis=1))[:, None, None] * x * [1, 2]
+    return np.concatenate([np.cos(angles), np.sin(angles)], axis=2) / 2
+
+
 waves = LatentPrior(lambda z, x: z[:, :1] * np.sin(x.T + z[:, 1:]), latents=2)
+
+_SPREAD = stats.uniform(0.3, 0.5)
+FAMILIES = {  # a small one of each
+    "tree": DecisionTree(3, 2),
+    "network": ReluNetwork(2, 4, noise=0.3),
+    "hyperpriors": GaussianProcess(lengthscale=_SPREAD, noise=_SPREAD),
+    "period": GaussianProcess("periodic", 1.0, noise=0.5, period=_SPREAD),
+    "random_noise": Besov(3, noise=_SPREAD),
+    "labels": Linear(2, likelihood="logistic"),
+    "counts": GaussianProcess(scale=0.5, likelihood="poisson"),
+    "noiseless": Linear(3, 0, mean=[1, 2, 3], cov=[3, 2, 1]),
+    "features": FeaturePrior(fourier, noise=_SPREAD),
+    "latent_features": FeaturePrior(fourier, 1, noise=0.3),
+}

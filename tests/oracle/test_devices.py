@@ -8,7 +8,7 @@ import torch
 from support import DEFAULT, needs_cuda, prompts, rms
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves
-from user_priors import waves
+from user_priors import FAMILIES, waves
 
 from posterior_icl import (
     Barron,
@@ -39,6 +39,10 @@ CASES = {  # prior, n
     "sparse-noiseless": (SparseLinear(6, noise=0), 2),
     "pool-noiseless": (TaskPool(100, noise=0), 4),
     "gaussian-process": (GaussianProcess(), 9),
+    "hyperpriors": (FAMILIES["hyperpriors"], 4),
+    "random-noise": (FAMILIES["random_noise"], 4),
+    "features": (FAMILIES["features"], 4),
+    "latent-features": (FAMILIES["latent_features"], 5),
     "latent": (Mixture([waves, Linear(1)]), 3),
 }
 WAITS = {"cpu", "item", "__bool__", "__int__", "__float__", "nonzero", "tolist"}
@@ -92,7 +96,9 @@ def test_the_check_catches_each_slip(slip):
 def test_every_tensor_is_on_the_device(case):
     prior, n = CASES[case]
     tasks = prior.sample(2, n, 3)
-    for method in ("auto",) if case == "gaussian-process" or "noiseless" in case else ("auto", "prior"):
+    for method in (
+        ("auto",) if isinstance(prior, GaussianProcess) or "noiseless" in case else ("auto", "prior")
+    ):
         keywords = {"method": method, "draws": 200 if method == "prior" else None, "tolerance": 0.3}
         oracle = PosteriorMean(prior, backend="torch", **keywords)
         found, _ = strictly(lambda oracle=oracle: oracle.posterior(*prompts(tasks)))

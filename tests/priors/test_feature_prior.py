@@ -9,18 +9,13 @@ from hypothesis import strategies as st
 from scipy import stats
 from scipy.special import logsumexp, softmax
 from support import engines, prompts, rms
+from user_priors import fourier
 
 from posterior_icl import FeaturePrior, LimitError, Linear, PosteriorMean
 from posterior_icl.priors import from_description
 
 MEAN = np.array([1.0, -2.0, 0.5])
 COV = np.array([[2.0, 0.6, 0.0], [0.6, 0.5, -0.1], [0.0, -0.1, 0.3]])
-
-
-def fourier(z, x):
-    """Two harmonics, of a frequency that is random if there is a latent."""
-    angles = np.exp(z.sum(axis=1))[:, None, None] * x * [1, 2]
-    return np.concatenate([np.cos(angles), np.sin(angles)], axis=2) / 2
 
 
 def regression(features, y, at_queries, noise, mean=None, cov=None):
