@@ -13,6 +13,7 @@ class Failure(Enum):
     EVIDENCE_ERROR = "the importance weights stay too uneven for the evidence to meet the tolerance"
     REPLICATES_DISAGREE = "the importance weights stay too uneven between the replicates"
     MISSED_MODE = "the fit is poor or few searches found it, so a mode may have been missed"
+    UNRESOLVED_SETTINGS = "quadrature cannot resolve the posterior of the settings"
     TOO_FEW_DRAWS = "the first attempt needs more draws than are allowed"
     TEMPERING_STALLED = "tempering did not reach the posterior"
     SINGULAR = "the noise is too small beside the prior for float64: a covariance is singular"

@@ -10,6 +10,7 @@ from ..inference.collapsed import GaussianModel
 from ..inference.kernel_regression import KernelRegression
 from ..inference.spectrum import Spectrum
 from ..kernels import Array, Backend
+from .weights import triangular_factors
 
 
 class SpectralModel(GaussianModel):
@@ -17,9 +18,12 @@ class SpectralModel(GaussianModel):
 
     def __init__(self, prior: Any, batch: Batch) -> None:
         super().__init__(prior, batch)
-        # On the host, since a GPU takes the matrices one at a time.
-        left, singular_values, self._axes = np.linalg.svd(batch.x, full_matrices=False)
-        self._spectra = Spectrum.of(left, singular_values**2, batch.y)
+        x, y = batch.x, batch.y
+        if y.shape[1] > prior.dim:  # d + 1 rows then have the same sums of products
+            factors = triangular_factors(x, y)
+            x, y = factors[..., :-1], factors[..., -1]
+        left, singular_values, self._axes = np.linalg.svd(x, full_matrices=False)  # on the host, like the QR
+        self._spectra = Spectrum.of(left, singular_values**2, y)
 
     def values_per_node(self, points: int) -> int:
         return 4 * (self.prior.dim + points)

@@ -10,7 +10,7 @@ import numpy as np
 
 from ...kernels.numba_backend import derive, example_order
 from ..nodes import log_sums, pool_nodes
-from ..quadrature.lattice import ACCURACY, Lattice, integrate, smooth_draws
+from ..quadrature.lattice import ACCURACY, MAX_AXES, Lattice, integrate, smooth_draws
 from ..sample import Sample
 from ..search import search
 from ..smc import Particles
@@ -20,7 +20,7 @@ from .model import GaussianModel
 
 _NODES_PER_AXIS = 12  # that a lattice usually has
 _NODE_STATE = 32  # values that a lattice holds for one node
-_FIRST_PARTICLES = 0.48  # in a replicate, times 1 / tolerance²; most of the variance needs no sampling
+_FIRST_PARTICLES = 0.32  # in a replicate, times 1 / tolerance²; most of the variance needs no sampling
 _FEWEST_PARTICLES = 32
 _PARTICLES_PER_LATENT = 4
 _PREDICTING_SHARE = 0.5  # of the particles, that are kept to predict with
@@ -94,7 +94,8 @@ class CollapsedSolver(Solver):
 
         @cache
         def fine_lattice(row: int) -> Lattice:
-            return self._lattice(self._model(self.prior, model.batch[np.array([row])]), extra_halvings=2)
+            own = self._model(self.prior, model.batch[np.array([row])])
+            return self._lattice(own, extra_halvings=1 if self._latents == MAX_AXES else 2)
 
         def draw(row: int, count: int, rng: np.random.Generator) -> np.ndarray:
             return smooth_draws(fine_lattice(row), count, rng)

@@ -15,7 +15,7 @@ from ...kernels.numba_backend import derive
 from ..smc import log_sum_exp
 from ..solver import NEGLIGIBLE_EVIDENCE, REPLICATES, Batch, Conditioned
 
-_RETREAT = 0.75  # in the latent of the noise, from a node that the solver refuses
+_RETREAT = 0.75  # in the latent of the noise, between the nodes that stand in for those that a solver refuses
 
 Latents = tuple[float, ...]
 
@@ -32,7 +32,6 @@ class Answers(NamedTuple):
     surplus: np.ndarray
     distribution: np.ndarray  # that of the node's `Conditioned`
     place: np.ndarray  # the node's row in that
-    refusal: np.ndarray  # the error that made another noise stand in for the node's own, or None
 
 
 class Evaluations:
@@ -88,17 +87,28 @@ class Evaluations:
         return _as_answers(nothing, self._batch.backend)
 
     def _solve(self, z: Latents, rows: np.ndarray) -> list[tuple[np.ndarray, Answers]]:
-        """Return answers in batches. A low noise that is refused gets those of a higher one."""
+        """Return answers in batches.
+
+        A low noise that is refused gets those of a higher one, if it is unlikely or the data cannot tell.
+        """
         try:
             return list(self._in_batches(z, rows))
-        except (LimitError, ConvergenceError) as error:
+        except (LimitError, ConvergenceError):
             if not self._is_noise @ z < 0:
                 raise
             if len(rows) > 1:  # so that one prompt's refusal does not change the answers to the others
                 places = np.arange(len(rows))[:, None]
                 return [(place, self._solve(z, rows[place])[0][1]) for place in places]
-            ((place, answers),) = self._solve(tuple((z + _RETREAT * self._is_noise).tolist()), rows)
-            return [(place, answers._replace(refusal=np.array([error])))]
+            stand_in = self._solve(self._with_higher_noise(z), rows)
+            log_evidence = log_mean(stand_in[0][1].log_evidence)
+            if log_evidence + _log_prior(z) - self._best[rows] > 2 * math.log(self._owner.tolerance):
+                higher_still = self._solve(self._with_higher_noise(self._with_higher_noise(z)), rows)
+                if abs(log_mean(higher_still[0][1].log_evidence) - log_evidence) > self._owner.tolerance:
+                    raise
+            return stand_in
+
+    def _with_higher_noise(self, z: Latents) -> Latents:
+        return tuple(np.where(self._is_noise, (np.array(z) // _RETREAT + 1) * _RETREAT, z).tolist())
 
     def _in_batches(self, z: Latents, rows: np.ndarray) -> Iterator[tuple[np.ndarray, Answers]]:
         solver = self._owner.at(z)
@@ -137,7 +147,7 @@ def _as_answers(conditioned: Conditioned, backend: Backend) -> Answers:
         np.broadcast_to(get(it), (count, 1))[:, 0] for it in vars(conditioned.diagnostics).values()
     )
     distributions = np.full(count, conditioned.distribution)
-    return Answers(*moments, *diagnostics, distributions, np.arange(count), np.full(count, None))  # type: ignore[call-arg]
+    return Answers(*moments, *diagnostics, distributions, np.arange(count))  # type: ignore[call-arg]
 
 
 def reordered(parts: list[Answers], order: np.ndarray) -> Answers:

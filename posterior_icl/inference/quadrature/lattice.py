@@ -11,7 +11,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...errors import ConvergenceError
 from ...hyperpriors import LARGEST_LATENT, Hyperpriors
 from ..failures import Failure
 from ..sample import IMPOSSIBLE
@@ -26,6 +25,7 @@ _ORIGIN = 2 ** (BITS - 1)
 _FIRST_STRIDE = 2 ** (BITS - 5)
 _UNIT = 1.5 / _FIRST_STRIDE  # of a latent
 _REACH = 2 * _FIRST_STRIDE  # of the first grid, on each side
+_MOST_NODES = 2**17  # of one prompt, where the widest hyperpriors take thousands
 _SPARE_DEPTH = 1.0  # in log weight, beyond that of the accuracy
 _LONGEST_LOG_STEP = 0.6  # of a setting. Predictions change over so much, even where the evidence is flat
 _LONGEST_STEPS = 0.1, 0.76  # of a latent: the range within which that sets the longest
@@ -68,7 +68,7 @@ def integrate(
     first_stride = _FIRST_STRIDE >> is_frugal
     strides = np.full((prompts, axes), first_stride)
     longest_steps = (_LONGEST_LOG_STEP * 2**is_frugal / hyperpriors.log_slopes).clip(*_LONGEST_STEPS)
-    aims = Aims(depth, accuracy, longest_steps / _UNIT)
+    aims = Aims(depth, accuracy, longest_steps / _UNIT, _MOST_NODES << axes * extra_halvings)
     halvings = np.full(prompts, extra_halvings)
     ticks = np.arange(-_REACH, _REACH + 1, first_stride) + _ORIGIN
     grid = np.stack(np.meshgrid(*[ticks] * axes), axis=-1).reshape(-1, axes)
@@ -111,9 +111,9 @@ def _as_lattice(nodes: Nodes, steps: np.ndarray, depth: float) -> Lattice:
     z = _latents(nodes.codes, steps.shape[1])
     is_possible = nodes.heights > IMPOSSIBLE
     if (is_possible & (deficits == 0) & (z >= LARGEST_LATENT).any(axis=1)).any():
-        raise ConvergenceError(
-            "the data call for a setting above all but 1e-15 of its distribution; rescale the data, or widen "
-            "the distribution"
+        raise Failure.UNRESOLVED_SETTINGS.error(
+            ": the data call for a value above all but 1e-15 of a hyperprior; rescale them, or widen the "
+            "distribution"
         )
     log_volumes = np.log(steps / math.sqrt(math.tau)).sum(axis=1)
     log_weights = np.where(is_possible, nodes.heights + log_volumes[nodes.rows], -np.inf)

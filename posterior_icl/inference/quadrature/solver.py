@@ -60,9 +60,6 @@ class SettingsSolver(Solver):
         rows = lattice.rows
         log_evidence = log_sums(rows, lattice.log_weights, prompts)
         shares = np.exp(lattice.log_weights - np.nan_to_num(log_evidence)[rows])
-        is_refused = answers.refusal.astype(bool)
-        if (np.bincount(rows, shares * is_refused) > self.tolerance**2).any():
-            raise answers.refusal[(shares * is_refused).argmax()]
 
         # Each replicate weighs the nodes by its own evidences, which keeps the replicates independent.
         runs = answers.log_evidence.shape[1]

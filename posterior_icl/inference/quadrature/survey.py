@@ -11,7 +11,6 @@ from ..failures import Failure
 from ..sample import IMPOSSIBLE
 
 BITS = 20  # of a node's code for each axis. They span 32 first strides, far more than has any weight
-_MOST_NODES = 2**18  # of one prompt
 _UNRESOLVED = -1  # stands in a prompt's `halvings` once it can go no finer
 NEW, _PROMISING, _HOPELESS = range(3)
 
@@ -34,6 +33,7 @@ class Aims(NamedTuple):
     depth: float  # how far below the top a node's height may be, and still count
     accuracy: float
     longest_strides: np.ndarray  # [k]
+    most_nodes: int  # of one prompt
 
 
 def next_nodes(nodes: Nodes, strides: np.ndarray, halvings: np.ndarray, aims: Aims) -> np.ndarray:
@@ -44,10 +44,8 @@ def next_nodes(nodes: Nodes, strides: np.ndarray, halvings: np.ndarray, aims: Ai
     table = np.empty((2 * (neighbours + 1) * most, 2), np.int64)
     out = np.empty((2, neighbours * len(nodes.rows)), np.int64)
     count = _survey(nodes, starts, strides, halvings, aims, table, out)
-    if most > _MOST_NODES or (halvings == _UNRESOLVED).any():
-        raise Failure.EVIDENCE_ERROR.error(
-            ": quadrature cannot resolve the settings' posterior, as when the data lie far outside the prior"
-        )
+    if most > aims.most_nodes or (halvings == _UNRESOLVED).any():
+        raise Failure.UNRESOLVED_SETTINGS.error(": the data may lie far outside the prior; check their units")
     return out[:, :count]
 
 
