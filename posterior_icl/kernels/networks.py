@@ -3,8 +3,9 @@
 They take B prompts, each with R runs of N networks, as `weights` [B, R, hidden, dim + 1, N]. A unit's last
 weight is its output weight a, and the others are its w. All have standard normal priors.
 
-Normal random numbers come as [B, R, count + N], and network i reads `count` of them from position i on. Each
-network so gets independent normals, which is all that an unbiased evidence needs, for 1 / N of their cost.
+Normal random numbers come as [B, R, count × stride + N], and network i reads every stride-th from position i
+on. With a stride of N the networks are independent. With a stride of 1 they share their normals, shifted, for
+1 / N of the cost. Each one's own are still independent, which is all that an unbiased evidence needs.
 """
 
 from typing import Any, NamedTuple
@@ -29,3 +30,8 @@ class NetworkModel(NamedTuple):
     precision: Any  # its inverse
     root: Any  # which times its own transpose is the covariance
     allows_float32: np.ndarray  # [B], on the host: whether the covariance is far above that rounding error
+
+
+def stride_of(normals: Any, count: int, size: int) -> int:
+    """Return the stride of `normals` that hold `count` numbers for each of `size` networks."""
+    return (normals.shape[-1] - size) // count

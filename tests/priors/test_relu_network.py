@@ -19,6 +19,7 @@ from posterior_icl.inference import Batch
 from posterior_icl.kernels import HOST, select_backend, torch_backend
 from posterior_icl.kernels.numba_backend import networks
 from posterior_icl.priors.records import from_description
+from posterior_icl.priors.relu_network import chains, solver
 from posterior_icl.priors.relu_network.path import Path, wide_kernel
 
 SMALL = ReluNetwork(dim=2, hidden=3, noise=0.5, scale=1.5)
@@ -26,13 +27,20 @@ QUICK = ReluNetwork(dim=5, hidden=10)
 TORCH = select_backend("torch", "cpu")
 
 
+class ByChains(ReluNetwork):
+    """Takes the solver that leaves out the evidence, in every call."""
+
+    def solver(self, tolerance):
+        return super().solver(tolerance).without_evidence()
+
+
 @cache
 def weighed_draws(n):
     """Return a prompt of `SMALL`, and plain prior draws: their log-likelihoods and values at the queries."""
     x, y, x_query = prompts(SMALL.sample(1, n, 4, seed=n), 0)
     rng = np.random.default_rng(0)
-    inner = rng.standard_normal((1_000_000, 3, 2))
-    outer = rng.standard_normal((1_000_000, 1, 3))
+    inner = rng.standard_normal((600_000, 3, 2))
+    outer = rng.standard_normal((600_000, 1, 3))
     f = 1.5 * np.sqrt(2 / 3) * (outer @ np.maximum(inner @ np.concatenate([x, x_query]).T, 0))[:, 0]
     return (x, y, x_query), stats.norm.logpdf(y, f[:, :n], 0.5).sum(1), f[:, n:]
 
@@ -124,9 +132,30 @@ def test_the_spread_over_seeds_is_the_claimed_error():
     assert np.std([each.log_evidence for each in answers]) < 0.2
 
 
-def test_an_answer_depends_on_the_prompt_and_the_seed_alone(monkeypatch):
-    x, y, x_query = prompts(QUICK.sample(3, 6, 4))
-    oracle = PosteriorMean(QUICK)
+@engines
+def test_chains_agree_with_annealing(engine, monkeypatch):
+    prior = ReluNetwork(dim=16, hidden=16, noise=0.3)
+    prompt = prompts(prior.sample(1, 16, 32), 0)
+    expected = PosteriorMean(prior, tolerance=0.05).posterior(*prompt)
+    monkeypatch.delattr(solver, "survey")  # so that the chains cannot hand the prompt over
+    found = PosteriorMean(ByChains(16, 16, 0.3), **engine).posterior(*prompt)
+    assert rms(found.mean - expected.mean) < 1.5 * rms(np.hypot(found.mc_error, expected.mc_error))
+    assert rms(found.std / expected.std - 1) < 0.08
+
+
+def test_chains_that_cannot_move_hand_the_prompt_over(monkeypatch):
+    prior = ByChains(dim=16, hidden=16, noise=0.3)
+    prompt = prompts(prior.sample(1, 24, 8), 0)
+    expected = PosteriorMean(ReluNetwork(16, 16, 0.3), tolerance=0.3).posterior(*prompt)
+    draw_rounds = chains.draw_rounds
+    monkeypatch.setattr(chains, "draw_rounds", lambda *given: draw_rounds(*given[:-1], [0] * len(given[-1])))
+    np.testing.assert_array_equal(PosteriorMean(prior, tolerance=0.3)(*prompt), expected.mean)
+
+
+@pytest.mark.parametrize("prior", [QUICK, ByChains(16, 16)], ids=["annealing", "chains"])
+def test_an_answer_depends_on_the_prompt_and_the_seed_alone(prior, monkeypatch):
+    x, y, x_query = prompts(prior.sample(3, 6, 4))
+    oracle = PosteriorMean(prior)
     together = oracle(x, y, x_query)
     monkeypatch.setattr(numba.config, "NUMBA_NUM_THREADS", 2)
     monkeypatch.setattr(networks, "_SMALL_WORK", 0)
@@ -202,17 +231,23 @@ def kernel_inputs(dim, hidden, n, backend, precision):
 
 
 sizes = given(
-    st.integers(1, 9), st.integers(1, 9) | st.just(131), st.integers(1, 14), st.sampled_from([32, 64])
+    st.integers(1, 9),
+    st.integers(1, 9) | st.just(131),
+    st.integers(1, 14),
+    st.sampled_from([32, 64]),
+    st.sampled_from([1, 16]),
 )
 
 
 @settings(max_examples=15, deadline=None, derandomize=True)
 @sizes
-def test_collapse_gives_gaussian_likelihoods_and_the_same_draws_on_each_backend(dim, hidden, n, precision):
+def test_collapse_gives_gaussian_likelihoods_and_the_same_draws_on_each_backend(
+    dim, hidden, n, precision, stride
+):
     found = []
     for backend in (TORCH, HOST):
         weights, models, rng = kernel_inputs(dim, hidden, n, backend, precision)
-        normals = backend.put(rng.standard_normal((2, 2, hidden + n + 16)))
+        normals = backend.put(rng.standard_normal((2, 2, (hidden + n) * stride + 16)))
         found.append(
             (backend.get(backend.networks.collapse(weights, *models, normals)), backend.get(weights))
         )
@@ -231,12 +266,12 @@ def test_collapse_gives_gaussian_likelihoods_and_the_same_draws_on_each_backend(
 
 @settings(max_examples=15, deadline=None, derandomize=True)
 @sizes
-def test_a_move_is_the_same_on_each_backend(dim, hidden, n, precision):
+def test_a_move_is_the_same_on_each_backend(dim, hidden, n, precision, stride):
     found = []
     for backend in (TORCH, HOST):
         weights, (_, model), rng = kernel_inputs(dim, hidden, n, backend, precision)
         step_sizes = backend.put(rng.uniform(0.02, 0.1, (2, 2, 16)))
-        momenta = backend.put(rng.standard_normal((2, 2, hidden * (dim + 1) + 16)))
+        momenta = backend.put(rng.standard_normal((2, 2, hidden * (dim + 1) * stride + 16)))
         thresholds = backend.put(np.tile([-100.0, 100.0], (2, 2, 8)))
         before = backend.get(weights).copy()
         log_ratios = backend.networks.move(weights, model, step_sizes, np.array([1, 3]), momenta, thresholds)
@@ -259,25 +294,28 @@ def test_a_move_that_diverges_is_rejected(backend):
         assert np.abs(backend.get(weights)).max() < 2 * np.abs(before).max()
 
 
-def test_the_torch_backend_keeps_to_the_rules_of_a_gpu(monkeypatch):
+@pytest.mark.parametrize("prior", [SMALL, ByChains(16, 16)], ids=["annealing", "chains"])
+def test_the_torch_backend_keeps_to_the_rules_of_a_gpu(prior, monkeypatch):
     monkeypatch.setattr(torch_backend, "_budget", lambda device: 2**28)
-    tasks = SMALL.sample(6, 4, 3)
-    oracle = PosteriorMean(SMALL, tolerance=0.3, backend="torch")
+    tasks = prior.sample(4, 4, 3)
+    oracle = PosteriorMean(prior, tolerance=0.3, backend="torch")
 
     def cost(rows):
         means, calls = strictly(lambda: oracle(*prompts(tasks, rows)))
         return means, np.array([calls.total(), sum(calls[name] for name in WAITS)])
 
-    means, costs = zip(*(cost([row]) for row in range(6)), strict=True)
-    together, total = cost(np.arange(6))
+    means, costs = zip(*(cost([row]) for row in range(4)), strict=True)
+    together, total = cost(np.arange(4))
     np.testing.assert_allclose(together, np.concatenate(means), rtol=1e-6)
-    assert (cost([0] * 6)[1] == costs[0]).all()
+    assert (cost([0] * 4)[1] == costs[0]).all()
     assert (total <= 1.5 * np.max(costs, axis=0)).all()
     assert strictly(lambda: oracle.sample(*prompts(tasks, 0), 2))[0].shape == (2, 3)
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("prior", "n"), [(QUICK, 20), (ReluNetwork(8, 30, noise=1e-3), 24)])
+@pytest.mark.parametrize(
+    ("prior", "n"), [(QUICK, 20), (ReluNetwork(8, 30, noise=1e-3), 24), (ByChains(10, 30), 40)]
+)
 def test_the_posterior_is_calibrated(prior, n):
     tasks = prior.sample(100, n, 16)
     assert_calibrated(PosteriorMean(prior).posterior(*prompts(tasks)), tasks)

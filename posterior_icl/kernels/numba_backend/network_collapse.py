@@ -67,6 +67,7 @@ def collapse_runs(
     covariances: np.ndarray,
     gains: np.ndarray,
     normals: np.ndarray,
+    stride: int,
     scratch: Any,
     log_ratios: np.ndarray,
 ) -> None:
@@ -82,15 +83,17 @@ def collapse_runs(
     runs, hidden, columns, size = weights.shape
     dim = columns - 1
     n = len(y)
+    examples = (normals.shape[1] - size) // stride - hidden  # without those that fill a tile
     lanes = inner.shape[-1]
     for run in range(runs):
         for first in range(0, size, lanes):
             for unit in range(hidden):
                 for axis in range(dim):
                     write(inner, (unit, axis), read_float64(weights, (run, unit, axis, first), inner))
-                write(outer, unit, read_float64(normals, (run, first + unit), outer))
-            for example in range(min(n, normals.shape[1] - size - hidden)):
-                write(term, example, read_float64(normals, (run, first + hidden + example), term))
+                write(outer, unit, read_float64(normals, (run, first + unit * stride), outer))
+            for example in range(examples):
+                start = first + (hidden + example) * stride
+                write(term, example, read_float64(normals, (run, start), term))
             apply(root, term, unexplained)
             for example in range(n):
                 write(unexplained, example, read(y, example) - read(unexplained, example))

@@ -94,7 +94,7 @@ def _trajectory(model: Any, steps: int, scratch: Any) -> Any:
     pulls = by_example[1]
     ramps = by_example[2]
     log_ratio = zero(position)
-    # Pass -1 finds the energy at the start, and pass 0 makes the first half turn. The others begin with a kick.
+    # Pass -1 finds the energy at the start, and pass 0 makes the first half turn. The rest start with a kick.
     for index in range(-1, steps + 1):
         turn = settings[_WHOLE_TURN if 0 < index < steps else _HALF_TURN :]
         for example in range(len(y)):
@@ -120,6 +120,7 @@ def move_runs(
     step_sizes: np.ndarray,
     steps: int,
     normals: np.ndarray,
+    stride: int,
     thresholds: np.ndarray,
     scratch: Any,
     log_ratios: np.ndarray,
@@ -145,7 +146,7 @@ def move_runs(
             momenta[hidden:] = 0.0
             for unit in range(hidden):
                 for axis in range(columns):
-                    start = first + unit * columns + axis
+                    start = first + (unit * columns + axis) * stride
                     write(position, (unit, axis), read_float64(weights, (run, unit, axis, first), position))
                     write(momenta, (unit, axis), read_float64(normals, (run, start), momenta))
 

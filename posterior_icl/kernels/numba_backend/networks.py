@@ -8,7 +8,7 @@ import numpy as np
 
 from ...batching import slices
 from ...threads import map_threads, thread_count
-from ..networks import KINK_WIDTH, NetworkModel
+from ..networks import KINK_WIDTH, NetworkModel, stride_of
 from .network_collapse import collapse_runs, collapse_scratch
 from .network_moves import move_runs, move_scratch
 from .packed_algebra import whole_tiles
@@ -24,6 +24,7 @@ def collapse(weights: np.ndarray, old: NetworkModel, new: NetworkModel, normals:
     """
     _, runs, hidden, _, size = weights.shape
     n, dim = new.x.shape[1:]
+    stride = stride_of(normals, hidden + n, size)
     log_ratios = np.zeros((len(weights), runs, size))
 
     def collapse_some(prompt: int, part: slice) -> None:
@@ -35,7 +36,7 @@ def collapse(weights: np.ndarray, old: NetworkModel, new: NetworkModel, normals:
         gains = np.array([old.gain[prompt], new.gain[prompt]])
         at = prompt, part
         scratch = collapse_scratch(n, dim, hidden, dtype)
-        collapse_runs(weights[at], *model, covariances, gains, normals[at], scratch, log_ratios[at])
+        collapse_runs(weights[at], *model, covariances, gains, normals[at], stride, scratch, log_ratios[at])
 
     work = runs * size * n * (hidden * (dim + n / 2) + n**2 / 3)
     _share_out(collapse_some, np.flatnonzero(old.gain != new.gain), runs, work)
@@ -57,6 +58,7 @@ def move(
     """
     _, runs, hidden, _, size = weights.shape
     n, dim = model.x.shape[1:]
+    stride = stride_of(normals, hidden * (dim + 1), size)
     log_ratios = np.zeros(step_sizes.shape)
 
     def move_some(prompt: int, part: slice) -> None:
@@ -67,7 +69,7 @@ def move(
         )
         at = prompt, part
         ramps = 1 / (2 * KINK_WIDTH * np.linalg.norm(x, axis=1) + 1e-20)
-        settings = step_sizes[at], steps[prompt], normals[at], thresholds[at]
+        settings = step_sizes[at], steps[prompt], normals[at], stride, thresholds[at]
         scratch = move_scratch(n, dim, hidden, dtype)
         move_runs(weights[at], (x, x.T.copy(), y, precision, ramps), *settings, scratch, log_ratios[at])
 

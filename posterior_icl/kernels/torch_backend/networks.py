@@ -5,7 +5,7 @@ import torch
 from torch import Tensor
 
 from ...batching import slices
-from ..networks import KINK_WIDTH, LARGEST_ENERGY_CHANGE, NetworkModel
+from ..networks import KINK_WIDTH, LARGEST_ENERGY_CHANGE, NetworkModel, stride_of
 
 _VALUES_AT_ONCE = 2**24  # in the matrices of one prompt's networks
 
@@ -53,7 +53,7 @@ def _collapse(weights: Tensor, old: NetworkModel, new: NetworkModel, normals: Te
     _, before = factorise(old)
     factor, after = factorise(new)
     features *= _by_prompt(new.gain, features)
-    draws = _windows(normals, weights)[..., None]
+    draws = _windows(normals, hidden + y.shape[2], weights)[..., None]
     outer = draws[:, :, :hidden]
     unexplained = y - features.mT @ outer - (draws[:, :, hidden:, 0] @ new.root.mT)[..., None]
     whitened = torch.linalg.solve_triangular(factor, unexplained, upper=False)
@@ -88,7 +88,7 @@ def _move(
         return inputs, pulls, -0.5 * (residuals * pulls).sum(2)
 
     position = start
-    momenta = _windows(normals, weights).reshape(start.shape)
+    momenta = _windows(normals, start.shape[2] * start.shape[3], weights).reshape(start.shape)
     log_ratios = -fit(start)[2]
     for index in range(steps.max()):
         step = step_size * (index < lengths)
@@ -128,7 +128,7 @@ def _by_run(networks: Tensor, weights: Tensor) -> Tensor:
     return networks.unflatten(1, (weights.shape[1], -1)).movedim(2, 4)
 
 
-def _windows(normals: Tensor, weights: Tensor) -> Tensor:
+def _windows(normals: Tensor, count: int, weights: Tensor) -> Tensor:
     """Return each network's own normals, [B, R × N, count]."""
     size = weights.shape[4]
-    return normals.unfold(2, normals.shape[2] - size, 1)[:, :, :size].flatten(1, 2)
+    return normals.unfold(2, size, stride_of(normals, count, size))[:, :, :count].mT.flatten(1, 2)

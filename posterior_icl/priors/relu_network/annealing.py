@@ -1,6 +1,6 @@
-"""The runs that count: their schedule along the path, and their last moves."""
+"""The runs that count: their schedule along the path, and the draws at its end."""
 
-import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -13,8 +13,6 @@ from .population import Population
 
 LONGEST_STAGE = 0.6  # in length; longer ones waste networks on uneven weights
 
-_RESAMPLE_BELOW = 0.7
-_ROUND_TIME = 0.8  # of the last trajectories, over which predictions lose two thirds of their correlation
 _EARLIEST, _LATEST = 1e-9, 0.99  # as shares of the path, for the stages of one that has next to no length
 
 
@@ -39,28 +37,36 @@ class Schedule:
         return cls(clocks, positions * (clocks > 0), relative_steps)
 
 
-def anneal(population: Population, path: Path, schedule: Schedule, rounds: int) -> tuple[Array, Array]:
-    """Return the posterior as log weights [B, R, M] and hidden layers [B, R, M, hidden, dim].
-
-    Resampling leaves few distinct networks, and at the end of the path the steps would be too short to part
-    them. So the runs stop just before it, and make some `rounds` of long moves. After each, every network is
-    kept, with its weight for the rest of the path.
-    """
-    xp = path.backend.xp
-    *earlier, last = zip(schedule.clocks.T, schedule.positions.T, schedule.relative_steps.T, strict=True)
-    for clock, position, relative_step in earlier:
-        population.advance(position, clock, _RESAMPLE_BELOW)
+def anneal(population: Population, path: Path, schedule: Schedule, resample_below: float) -> None:
+    """Take the networks through all the stages. After the last one they have not yet moved."""
+    stages = list(zip(schedule.clocks.T, schedule.positions.T, schedule.relative_steps.T, strict=True))
+    for clock, position, relative_step in stages[:-1]:
+        population.advance(position, clock, resample_below)
         step_size, steps = path.trajectory(position, relative_step)
         population.move(step_size, steps * (clock > 0), clock)
+    clock, position, _ = stages[-1]
+    population.advance(position, clock, resample_below)
 
-    clock, position, relative_step = last
-    population.advance(position, clock, math.inf)
+
+def draw_rounds(
+    population: Population, path: Path, schedule: Schedule, time: float, moves: Sequence[int]
+) -> tuple[Array, Array]:
+    """Return the posterior as log weights [B, R, M] and hidden layers [B, R, M, hidden, dim].
+
+    At the end of the path the steps would be too short to get anywhere. So the networks stay at the last
+    stage, where each round is some `moves` that last this `time`. After a round every network is kept, with
+    its weight for the rest of the path.
+    """
+    xp = path.backend.xp
+    clock = schedule.clocks[:, -1]
+    trajectory = path.trajectory(schedule.positions[:, -1], schedule.relative_steps[:, -1], time)
     network = path.model(path.end)
     log_weights = []
     layers = []
-    for _ in range(rounds):
-        clock = clock + 1
-        population.move(*path.trajectory(position, relative_step, _ROUND_TIME), clock)
+    for count in moves:
+        for _ in range(count):
+            clock = clock + 1
+            population.move(*trajectory, clock)
         log_weights.append(population.log_weights_at(network, clock))
         layers.append(xp.asarray(xp.moveaxis(population.weights[:, :, :, :-1], 4, 2), copy=True))
     return xp.concat(log_weights, axis=2), xp.concat(layers, axis=2)

@@ -1,9 +1,9 @@
 """The models that lead from the wide limit, whose evidence is known, to the network.
 
 At a *share* λ, from 1 down to 0, the function is √(1 - λ) times the network plus √λ times an independent
-Gaussian process with the wide limit's kernel. Every model so has the same covariance of y. The process acts as
-correlated noise, which is largest in the directions where the network is most flexible, so that one step size
-suits all the directions that the examples constrain.
+Gaussian process with the wide limit's kernel. Every model so has the same covariance of y. The process acts
+as correlated noise, which is largest in the directions where the network is most flexible, so that one step
+size suits all the directions that the examples constrain.
 """
 
 import math

@@ -85,8 +85,8 @@ def survey(prior: Any, path: Path, keys: np.ndarray) -> Survey:
 
 def too_far() -> ConvergenceError:
     return Failure.TEMPERING_STALLED.error(
-        " within the work that a ReluNetwork may take. That happens with many more examples than hidden units "
-        "and little noise, or with data far outside the prior; raise tolerance or noise"
+        " within the work that a ReluNetwork may take. That happens with many more examples than hidden "
+        "units and little noise, or with data far outside the prior; raise tolerance or noise"
     )
 
 

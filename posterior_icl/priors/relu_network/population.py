@@ -17,10 +17,14 @@ _START, _COLLAPSE, _RESAMPLE, _MOMENTA, _CHOICES = range(5)  # the uses of rando
 class Population:
     """For each of B prompts, `runs` runs of `size` networks, which start as draws from the prior.
 
-    Each method that needs random numbers takes a `clock` [B], which must be new for each of its calls.
+    The networks of a run share random numbers, unless they `are_chains`. Each method that needs some takes a
+    `clock` [B], which must be new for each of its calls.
     """
 
-    def __init__(self, prior: Any, path: Path, keys: np.ndarray, runs: int, size: int) -> None:
+    def __init__(
+        self, prior: Any, path: Path, keys: np.ndarray, runs: int, size: int, are_chains: bool = False
+    ) -> None:
+        self._stride = size if are_chains else 1
         self._path = path
         self._backend = backend = path.backend
         self._keys = keys
@@ -53,19 +57,21 @@ class Population:
         return self.log_weights - self._collapse(model, self.model, clock)
 
     def _collapse(self, old: NetworkModel, new: NetworkModel, clock: np.ndarray) -> Array:
-        count = self.weights.shape[2] + self._path.n + self._shape[2]
-        normals = self._backend.normals(self._run_keys(_COLLAPSE, clock), count)
+        normals = self._normals(_COLLAPSE, clock, self.weights.shape[2] + self._path.n)
         return self._backend.networks.collapse(self.weights, old, new, normals)
 
     def move(self, step_size: np.ndarray, steps: np.ndarray, clock: np.ndarray) -> Array:
         """Make a Hamiltonian move of so many `steps` [B], and return its log Metropolis ratios [B, R, N]."""
         backend = self._backend
         size = self._shape[2]
-        momenta = backend.normals(self._run_keys(_MOMENTA, clock), math.prod(self.weights.shape[2:4]) + size)
+        momenta = self._normals(_MOMENTA, clock, math.prod(self.weights.shape[2:4]))
         uniforms = backend.uniforms(self._run_keys(_CHOICES, clock), 2 * size)
         step_sizes = backend.put(step_size)[:, None, None] * (1 + _JITTER * (2 * uniforms[..., :size] - 1))
         thresholds = backend.xp.log(uniforms[..., size:])
         return backend.networks.move(self.weights, self.model, step_sizes, steps, momenta, thresholds)
+
+    def _normals(self, use: int, clock: np.ndarray, count: int) -> Array:
+        return self._backend.normals(self._run_keys(use, clock), count * self._stride + self._shape[2])
 
     def _run_keys(self, use: int, clock: Any) -> Array:
         prompts, runs, _ = self._shape

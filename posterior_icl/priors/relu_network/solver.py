@@ -9,7 +9,8 @@ from ...errors import LimitError
 from ...inference import Batch, Conditioned, Solver, derive
 from ...inference.gaussian import check_precision
 from ...inference.solver import REPLICATES
-from .annealing import LONGEST_STAGE, Schedule, anneal
+from .annealing import LONGEST_STAGE, Schedule, anneal, draw_rounds
+from .chains import ChainSolver
 from .path import MAX_PRECISION, Path
 from .pilot import Survey, survey, too_far
 from .population import Population
@@ -24,7 +25,9 @@ _USUAL_SIZE = 16  # of a replicate at that tolerance; the kernels take multiples
 _REFINEMENTS = (1, 1), (1, 1.5), (2, 2), (4, 3), (8, 4), (16, 6), (32, 8)  # factors on the size and stages
 _AUTOCORRELATION_TIME = 1.6  # of the log weights, in stages
 _MARGIN = 0.7  # the share of the evidence's allowed variance to aim at, so that most first attempts pass
-_MOST_ROUNDS = 2
+_RESAMPLE_BELOW = 0.7
+_MOST_ROUNDS = 2  # of long moves at the end, which part the copies that resampling made
+_ROUND_TIME = 0.8  # over which predictions lose two thirds of their correlation
 
 # Where moves cannot part the copies of a network, the mean needs larger replicates. They take fewer stages.
 _CROWD, _CROWD_STAGES = 4, 0.6
@@ -58,7 +61,10 @@ class NetworkSolver(Solver):
         return self._kept(self.prior.hidden, refinement)
 
     def can_afford(self, plan: Any, n: int, refinement: int) -> bool:
-        return self._kept(n, refinement) * self.prior.function_size <= MAX_KEPT_WEIGHTS
+        return self.can_keep(self._kept(n, refinement))
+
+    def can_keep(self, networks: int) -> bool:
+        return networks * self.prior.function_size <= MAX_KEPT_WEIGHTS
 
     def values_per_prompt(self, plan: Any, n: int, points: int, refinement: int) -> int:
         kept = self._kept(n, refinement)
@@ -73,8 +79,14 @@ class NetworkSolver(Solver):
         stages = self._stages(path, found, refinement)
         self._check_work(path, found, REPLICATES * size * stages)
         population = Population(self.prior, path, derive(keys, 1), REPLICATES, size)
-        log_weights, layers = anneal(population, path, Schedule.of(path, found, stages), self._rounds(path.n))
+        schedule = Schedule.of(path, found, stages)
+        anneal(population, path, schedule, _RESAMPLE_BELOW)
+        log_weights, layers = draw_rounds(population, path, schedule, _ROUND_TIME, [1] * self._rounds(path.n))
         return conditioned(path, log_weights, layers, batch.x_query)
+
+    def without_evidence(self) -> Solver:
+        """Return a quicker solver, whose log evidence is off by a term that its replicates share."""
+        return ChainSolver(self)
 
     @property
     def _signal(self) -> float:
@@ -82,21 +94,23 @@ class NetworkSolver(Solver):
         return self.prior.scale * math.sqrt(self.prior.dim)
 
     @property
-    def _effort(self) -> float:
+    def effort(self) -> float:
+        """How many times as many networks the tolerance needs as the usual one."""
         return (_USUAL_TOLERANCE / self.tolerance) ** 2
 
-    def _needs_crowd(self, n: int) -> bool:
+    def needs_crowd(self, n: int) -> bool:
+        """Tell whether moves are unlikely to cross the posterior of `n` examples."""
         is_pinned = n >= _NEARLY_ALL * self.prior.hidden and self.prior.noise < _LITTLE_NOISE * self._signal
         return is_pinned or self.prior.function_size <= _FEW_WEIGHTS
 
     def _size(self, n: int, refinement: int) -> int:
         """Return the number of networks in a replicate."""
         size_factor, _ = _REFINEMENTS[min(refinement, len(_REFINEMENTS) - 1)]
-        crowd = _CROWD if self._needs_crowd(n) else 1
-        return _USUAL_SIZE * size_factor * math.ceil(round(self._effort * crowd, 6))
+        crowd = _CROWD if self.needs_crowd(n) else 1
+        return _USUAL_SIZE * size_factor * math.ceil(round(self.effort * crowd, 6))
 
     def _rounds(self, n: int) -> int:
-        """With few examples the output weights hold most of the variance, and they are never sampled."""
+        """Return how many times the networks are kept. With few examples they differ little in their means."""
         return _MOST_ROUNDS if 2 * n > self.prior.hidden else 1
 
     def _kept(self, n: int, refinement: int) -> int:
@@ -106,9 +120,9 @@ class NetworkSolver(Solver):
         """Return the numbers of stages [B] that should give the evidence to within the tolerance."""
         length = found.lengths[:, -1]
         variance = _MARGIN * (self.evidence_slack * self.tolerance) ** 2
-        networks = REPLICATES * _USUAL_SIZE * math.ceil(round(self._effort, 6))
+        networks = REPLICATES * _USUAL_SIZE * math.ceil(round(self.effort, 6))
         stages = _AUTOCORRELATION_TIME * length**2 / (variance * networks)
-        if self._needs_crowd(path.n):
+        if self.needs_crowd(path.n):
             stages *= _CROWD_STAGES
         _, stage_factor = _REFINEMENTS[refinement]
         return np.ceil(stage_factor * np.maximum(stages, length / LONGEST_STAGE)).clip(min=1).astype(int)
@@ -116,9 +130,9 @@ class NetworkSolver(Solver):
     def _check_work(self, path: Path, found: Survey, moves: np.ndarray) -> None:
         """Give up before starting on so many `moves` [B], if they would take too long."""
         n = path.n
-        halfway = found.at_lengths(found.lengths[:, -1:] / 2)
-        _, steps = path.trajectory(*(each[:, 0] for each in halfway))
+        halfway, relative_step = found.at_lengths(found.lengths[:, -1:] / 2)
+        _, steps = path.trajectory(halfway[:, 0], relative_step[:, 0])
         of_step = n * (2 * self.prior.function_size + n)
         of_weight = n**2 * (self.prior.hidden / 2 + n / 3)
-        if (moves * ((steps + 2) * of_step + of_weight) > MAX_WORK * max(self._effort, 1)).any():
+        if (moves * ((steps + 2) * of_step + of_weight) > MAX_WORK * max(self.effort, 1)).any():
             raise too_far()
