@@ -60,7 +60,9 @@ class ReluNetwork(Prior):
         return self.hidden * (self.dim + 1)
 
     def draw(self, keys: np.ndarray) -> "NetworkDraws":
-        return NetworkDraws(self, normals(keys, self.function_size).reshape(-1, self.hidden, self.dim + 1))
+        weights = normals(keys, self.function_size).reshape(-1, self.hidden, self.dim + 1)
+        weights[..., -1] *= self.amplitude
+        return NetworkDraws(self, weights)
 
     def solver(self, tolerance: float) -> NetworkSolver:
         return NetworkSolver(self, tolerance)
@@ -68,7 +70,7 @@ class ReluNetwork(Prior):
 
 @dataclass(frozen=True)
 class NetworkDraws(Draws):
-    """Each row of a network's `weights` holds one unit's w, and then its a."""
+    """Each row of a network's `weights` holds one unit's w, and then its a times the factor on each unit."""
 
     weights: np.ndarray  # [M, hidden, dim + 1]
 
@@ -79,4 +81,4 @@ class NetworkDraws(Draws):
             for rows in slices(len(x), CALL_BUDGET // (hidden * (points.stop - points.start))):
                 units = x[rows, points] @ self.weights[rows, :, :-1].mT
                 f[rows, points] = (np.maximum(units, 0, out=units) @ self.weights[rows, :, -1:])[..., 0]
-        return self.prior.amplitude * f
+        return f

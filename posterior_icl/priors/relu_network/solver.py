@@ -110,7 +110,7 @@ class NetworkSolver(Solver):
         return _USUAL_SIZE * size_factor * math.ceil(round(self.effort * crowd, 6))
 
     def _rounds(self, n: int) -> int:
-        """Return how many times the networks are kept. With few examples they differ little in their means."""
+        """Return how many times the networks are kept. With few examples their means differ little."""
         return _MOST_ROUNDS if 2 * n > self.prior.hidden else 1
 
     def _kept(self, n: int, refinement: int) -> int:
