@@ -13,7 +13,7 @@ from .network_collapse import collapse_runs, collapse_scratch
 from .network_moves import move_runs, move_scratch
 from .packed_algebra import whole_tiles
 
-_SMALL_WORK = 3e7  # multiplications, which take about as long as starting threads
+_SMALL_WORK = 1e8  # multiplications: about a millisecond, which starting threads would not shorten
 
 
 def collapse(weights: np.ndarray, old: NetworkModel, new: NetworkModel, normals: np.ndarray) -> np.ndarray:
