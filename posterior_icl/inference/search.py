@@ -73,7 +73,7 @@ def search(
 
     # Modes that few replicates found have kin that none found, and one of those may be far heavier.
     is_unsaturated = refinement == 0 and shares[: _FEW_FINDERS + 1].sum() > _RARE_SHARE
-    is_doubtful = is_unsaturated or _fits_poorly(fit, sample, refinement, rng)
+    is_doubtful = is_unsaturated or fits_poorly(fit, sample, refinement, rng)
     # The share that one replicate alone found estimates the share that none found (Good and Turing).
     return Found(sample, 1.0 if is_doubtful else shares[1])
 
@@ -98,7 +98,7 @@ def _has_plateau(tempered: Sample) -> bool:
     return bool((tied != tied[0]).any())
 
 
-def _fits_poorly(fit: PromptLikelihood, sample: Sample, refinement: int, rng: np.random.Generator) -> bool:
+def fits_poorly(fit: PromptLikelihood, sample: Sample, refinement: int, rng: np.random.Generator) -> bool:
     """Tell whether the responses fit so much worse than simulated ones that a wider search is due."""
     if refinement >= WARY_REFINEMENTS or not len(sample):
         return False

@@ -9,11 +9,12 @@ import numpy as np
 
 from ..batching import CALL_BUDGET, map_points
 from ..errors import LimitError
+from ..kernels import Backend
 from ..kernels.numba_backend import derive, example_order
 from ..threads import map_threads
 from .fits import PromptLikelihood
 from .sample import Sample
-from .search import search
+from .search import Found, search
 from .smc import TINY, Particles
 from .solver import PROBES, REPLICATES, Batch, Conditioned, Diagnostics, GaussianMixture, Solver
 
@@ -87,12 +88,18 @@ class TemperingSolver(Solver):
 
         return Conditioned(log_evidence, mean, variance, Diagnostics(ess, missed_mode), distribution)
 
+    def search(
+        self, fit: PromptLikelihood, refinement: int, key: int, rng: np.random.Generator, backend: Backend
+    ) -> Found:
+        """Sample one prompt's posterior. The `key` is for the witness, and is the same at each refinement."""
+        return search(fit, self.draws(refinement), refinement, key, rng)
+
     def _condition_one(self, batch: Batch, refinement: int, row: int) -> tuple[Sample, _Answer]:
         key, witness_key = derive(batch.keys[row : row + 1], np.arange(2))
         rng = np.random.Generator(np.random.SFC64([int(key) % 2**64, refinement]))
         order = example_order(batch.x[row], batch.y[row], key)
         fit = PromptLikelihood(self.prior, batch.x[row, order], batch.y[row, order])
-        sample, missed_share = search(fit, self.draws(refinement), refinement, witness_key, rng)
+        sample, missed_share = self.search(fit, refinement, witness_key, rng, batch.backend)
         if not len(sample):
             zeros = np.zeros((REPLICATES, batch.x_query.shape[1]))
             return sample, _Answer(np.full(REPLICATES, -np.inf), zeros, zeros[0], 1.0, 0.0)

@@ -4,6 +4,7 @@ import threading
 from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -15,12 +16,13 @@ from ..hyperpriors import checked_noise
 from ..inference import TemperingSolver, normals
 from ..likelihoods import Likelihood, additive_noise
 from ..prompts import as_finite
-from .description import PROBE_DRAWS
+from .description import OPTIONAL, PROBE_DRAWS
 from .draws import Draws
 from .inputs import Recorded, fingerprint, probe_generator
 from .responses import USUAL_NOISE, TakesLikelihood
 
 MAX_LATENTS = 512
+MAX_TENSOR_LATENTS = 10_000
 
 _TRIAL_SIZES = 67, 13  # latents and points; odd and unequal, so that a wrong axis shows
 _PROBE_BLOCK = 128  # latents and points in one call of a probe
@@ -34,13 +36,16 @@ class LatentPrior(TakesLikelihood):
     Args:
         function: Maps NumPy arrays z [M, latents] and x [P, dim] to the values f [M, P] of each of the M
             functions at each point. It needs no gradient, and may jump.
-        latents: The number of latents, up to 512.
+        latents: The number of latents, up to 512, or up to 10,000 with `tensors`.
         dim: The dimension of x.
         noise: The scale of y - f, as in SciPy: the standard deviation only for Gaussian noise.
         noise_family: "gaussian", "laplace" or "student-t".
         noise_df: The degrees of freedom of "student-t".
         inputs: The distribution of x, as for `Prior`. It is standard normal by default.
-        likelihood: A `Likelihood` of your own, in place of the three settings of the noise.
+        likelihood: "logistic", "probit", "poisson" or a `Likelihood` of your own, in place of the three
+            settings of the noise.
+        tensors: Whether `function` takes and returns torch tensors. Many latents are then sampled with its
+            gradient, on the oracle's `device`.
 
     Example:
         >>> import numpy as np
@@ -49,9 +54,13 @@ class LatentPrior(TakesLikelihood):
         >>> tasks = waves.sample(2, n=10, queries=3)
         >>> PosteriorMean(waves)(tasks.x, tasks.y, tasks.x_query).shape
         (2, 3)
+        >>> def network(z, x):  # in torch, with 20 hidden units
+        ...     return (z[:, :20, None] * (z[:, 20:, None] * x.T).tanh()).mean(1)
+        >>> PosteriorMean(LatentPrior(network, latents=40, tensors=True))([0.5], [0.1], [1.0, 2.0]).shape
+        (2,)
     """
 
-    function: Callable[[np.ndarray, np.ndarray], Any]
+    function: Callable[[Any, Any], Any]
     latents: int
     dim: int = 1
     noise: float = USUAL_NOISE
@@ -59,6 +68,7 @@ class LatentPrior(TakesLikelihood):
     noise_df: float | None = None
     inputs: Any = None
     likelihood: Likelihood = field(default=None, compare=False)  # type: ignore[assignment]
+    tensors: bool = field(default=False, metadata=OPTIONAL)
 
     _refills_its_output = False
 
@@ -71,8 +81,16 @@ class LatentPrior(TakesLikelihood):
         if not callable(self.function):
             raise ValueError(f"function must be a callable (z, x), not {self.function!r}")
         checked: dict[str, Any] = {name: whole(name, getattr(self, name), 1) for name in ("latents", "dim")}
-        if checked["latents"] > MAX_LATENTS:
-            raise LimitError(f"latents must be from 1 to {MAX_LATENTS}, not {self.latents}")
+        if not isinstance(self.tensors, bool | np.bool_):
+            raise ValueError(f"tensors must be True or False, not {self.tensors!r}")
+        checked["tensors"] = bool(self.tensors)
+        if checked["latents"] > (MAX_TENSOR_LATENTS if self.tensors else MAX_LATENTS):
+            raise LimitError(
+                f"latents must be from 1 to {MAX_LATENTS}, not {self.latents}"
+                f"; a torch function with tensors=True may have {MAX_TENSOR_LATENTS:,}"
+                if not self.tensors
+                else f"latents must be from 1 to {MAX_TENSOR_LATENTS:,}, not {self.latents:,}"
+            )
         if self.has_noise:
             return checked | self._checked_noise()
         if (self.noise, self.noise_family, self.noise_df) != (USUAL_NOISE, "gaussian", None):
@@ -92,14 +110,33 @@ class LatentPrior(TakesLikelihood):
         settings = {name: getattr(self, name) for name in ("function", "likelihood")}
         return {name: it.fingerprint for name, it in settings.items() if isinstance(it, Recorded)}
 
+    def _trial(self) -> tuple[np.ndarray, np.ndarray]:
+        """Return the fixed z and x on which the function is tried."""
+        rng = probe_generator()
+        return rng.standard_normal((_TRIAL_SIZES[0], self.latents)), self.draw_inputs(rng, _TRIAL_SIZES[1])
+
+    @cached_property
+    def tensor_function(self) -> Any:
+        """With `tensors`, the `TensorFunction` that calls and differentiates the user's function."""
+        from ..inference.gradients import TensorFunction  # it imports torch, which takes seconds
+
+        return TensorFunction(self.function, *self._trial())
+
+    @property
+    def _runs_in_torch(self) -> bool:
+        return self.tensors and not isinstance(self.function, Recorded)
+
+    def _call(self, z: np.ndarray, x: np.ndarray) -> Any:
+        return (
+            self.tensor_function.on_arrays(z, x) if self._runs_in_torch else self.function(z.copy(), x.copy())
+        )
+
     def _try(self) -> dict[str, str]:
         """Check that the function takes one z and one x at a time, and return the code's fingerprints."""
-        rng = probe_generator()
-        z = rng.standard_normal((_TRIAL_SIZES[0], self.latents))
-        x = self.draw_inputs(rng, _TRIAL_SIZES[1])
+        z, x = self._trial()
         values = self.evaluate(z, x)
         corner = self.evaluate(z[-1:], x[-5:])
-        held = self.function(z.copy(), x.copy())
+        held = self._call(z, x)
         before = as_finite("function(z, x)", held).copy()
         self.evaluate(z[::-1], x[::-1])
         vars(self)["_refills_its_output"] = not np.array_equal(as_finite("function(z, x)", held), before)
@@ -128,7 +165,7 @@ class LatentPrior(TakesLikelihood):
         try:
             # Another thread must not refill the function's array before it is copied.
             with _one_call_at_a_time if self._refills_its_output else nullcontext():
-                values = as_finite("function(z, x)", self.function(z.copy(), x.copy())).copy()
+                values = as_finite("function(z, x)", self._call(z, x)).copy()
         except Exception as error:
             error.add_note(f"in the prior's function, for z {list(z.shape)} and x {list(x.shape)}")
             raise
@@ -151,7 +188,11 @@ class LatentPrior(TakesLikelihood):
         return np.split(values, [x.shape[1]], axis=1)
 
     def solver(self, tolerance: float) -> TemperingSolver:
-        return TemperingSolver(self, tolerance)
+        if not self._runs_in_torch:
+            return TemperingSolver(self, tolerance)
+        from ..inference.gradients import tensor_solver
+
+        return tensor_solver(self, tolerance, *self._trial())
 
     @property
     def code_settings(self) -> tuple[str, ...]:

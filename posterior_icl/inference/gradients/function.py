@@ -1,0 +1,116 @@
+"""Calling and differentiating a user's torch function, whatever mode the caller has put torch in."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
+from itertools import product
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
+
+from ...prompts import as_numpy
+
+_DTYPES = torch.float64, torch.float32  # in the order in which they are tried
+
+
+@contextmanager
+def own_modes(device: torch.device) -> Iterator[None]:
+    """Set aside the caller's inference mode and autocast on this thread, and record no gradients."""
+    with torch.inference_mode(False), torch.no_grad(), torch.autocast(device.type, enabled=False):
+        yield
+
+
+class TensorFunction:
+    """A function from tensors z [M, latents] and x [P, dim] to f [M, P], with the tensors that suit it.
+
+    A function that closes over weights takes only their `dtype` and `device`. Those are found by trying it.
+    """
+
+    def __init__(self, function: Callable[[Any, Any], Any], z: np.ndarray, x: np.ndarray) -> None:
+        self._function = function
+        self._holds_inference_tensors = False
+        accelerator = torch.accelerator.current_accelerator(check_available=True)
+        errors = []
+        for self.device, self.dtype in product(filter(None, [torch.device("cpu"), accelerator]), _DTYPES):
+            try:
+                self.on_arrays(z, x)
+                return
+            except Exception as error:
+                errors.append(error)
+        # A complaint about float64 would hide what else is wrong.
+        cause = errors[1] if "dtype" in str(errors[0]) else errors[0]
+        cause.add_note(
+            f"in the prior's function, for z {list(z.shape)} and x {list(x.shape)}. With tensors=True, it "
+            "must take and return tensors of float64 or of float32; convert any weights with `.to(z)`"
+        )
+        raise cause
+
+    def on_arrays(self, z: np.ndarray, x: np.ndarray) -> np.ndarray:
+        """Return the function's values for NumPy arrays. They may share memory with what it returned."""
+        with own_modes(self.device):
+            return as_numpy(
+                self._call(*(torch.as_tensor(np.ascontiguousarray(it), device=self.device) for it in (z, x)))
+            )
+
+    def __call__(self, z: Tensor, x: Tensor) -> Tensor:
+        """Return the values [M, P] in float64, on the device of `z` and `x`."""
+        values = self._call(z, x)
+        return (values if values.ndim == 2 else values.reshape(len(z), len(x))).double()
+
+    def _call(self, z: Tensor, x: Tensor) -> Tensor:
+        # The function gets copies, which it may edit.
+        values = self._function(z.to(self.dtype, copy=True), x.to(self.dtype, copy=True))
+        if not isinstance(values, Tensor):
+            raise ValueError(f"function(z, x) must be a tensor, not {type(values).__name__}")
+        return values
+
+    def gradient(self, z: Tensor, x: Tensor, slopes_at: Callable[[Tensor], Tensor]) -> Tensor:
+        """Return the gradient [M, latents] of a sum over the points, whose terms have `slopes_at` f [M, P].
+
+        It is zero if the function records no gradient. The result may share memory between its entries.
+        """
+        leaf = z.detach().requires_grad_()
+        with torch.enable_grad(), _ClonedInference() if self._holds_inference_tensors else nullcontext():
+            values = self(leaf, x)
+        if not values.requires_grad:
+            return torch.zeros_like(z)
+        return torch.autograd.grad(values, leaf, slopes_at(values.detach()), materialize_grads=True)[0]
+
+    def check_gradient(self, z: Tensor, x: Tensor) -> None:
+        """Prepare for `gradient`, or raise a ValueError if torch cannot differentiate the function."""
+        for needs_clones in (self._holds_inference_tensors, True):
+            self._holds_inference_tensors = needs_clones
+            try:
+                self.gradient(z, x, torch.ones_like)
+                return
+            except RuntimeError as error:
+                cause = error
+        raise ValueError(
+            f"torch cannot differentiate the prior's function: {cause}. If it is meant to have no gradient, "
+            "begin it with `z = z.detach()`"
+        ) from cause
+
+    def check_device(self, z: Tensor, x: Tensor) -> None:
+        """Raise a ValueError unless the function runs on the device of `z` and `x`."""
+        try:
+            self(z, x)
+        except (RuntimeError, TypeError) as error:
+            raise ValueError(
+                f"the prior's function runs on {self.device}, but fails on the oracle's device {z.device}: "
+                f'{error}. Move its weights there with `.to(z)`, or give the oracle device="{self.device}"'
+            ) from error
+
+
+class _ClonedInference(TorchFunctionMode):
+    """Clones the tensors that were made in inference mode, which autograd refuses to save."""
+
+    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        return function(*_cloned(args), **{name: _cloned(it) for name, it in (kwargs or {}).items()})
+
+
+def _cloned(value: Any) -> Any:
+    if type(value) in (tuple, list):
+        return type(value)(map(_cloned, value))
+    return value.clone() if isinstance(value, Tensor) and value.is_inference() else value

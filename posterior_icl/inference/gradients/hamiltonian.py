@@ -1,0 +1,133 @@
+"""Hamiltonian Monte Carlo for latents z ~ N(0, I) under a tempered likelihood.
+
+Under the prior alone, leapfrog steps of length h go round an ellipse. Velocities that are 1 / √(1 - h²/4)
+times the usual ones make that ellipse a level set of the energy. So the prior adds no error, and the steps
+need not shrink as latents are added.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ...streams import keys
+from .fits import DeviceLikelihood
+from .mass import Mass, fitted_mass
+
+_ACCEPTANCE = 0.7
+_GAIN = 0.6  # the change in the log of the step, for each unit by which the acceptance is off
+_FIRST_STEP = 0.5
+_STEP_RANGE = 1e-6, 1.4  # at √2, one step draws afresh whatever the likelihood ignores
+_SHORTEST_SHARE = 0.3  # of the step. Each particle draws its own, so none is in resonance or stuck for long
+_CROSSINGS = 1.5  # of a round target, in one trajectory
+_STEPS_PER_ROOT = 4.0  # of the steps that would cross a long and thin one
+_MOST_STEPS = 64
+
+
+class Target(NamedTuple):
+    """The prior, times the likelihood of the examples before a `block`, times the block's to a `power`."""
+
+    block: slice
+    power: float
+
+
+class Moved(NamedTuple):
+    """The particles after one trajectory."""
+
+    z: Tensor  # [M, latents]
+    terms: np.ndarray  # the log-likelihoods before the target's block and on it, [2, M]
+    chances: np.ndarray  # that each had of moving, [M]
+    gradients: Tensor  # of the tempered log-likelihood, near where some of them started
+
+
+class Hamiltonian:
+    """A reversible Markov kernel. It changes only in `retune` and `adapt`, which see held-out particles."""
+
+    def __init__(self, fit: DeviceLikelihood, patience: float, rng: np.random.Generator) -> None:
+        """`patience` multiplies the length of the trajectories."""
+        self.fit = fit
+        self._patience = patience
+        self._rng = rng
+        self._mass = Mass(fit.put(np.zeros((fit.latents, 0))), fit.put(np.ones(1)))
+        self._step = _FIRST_STEP
+        self._width = 1.0  # of the target, in the units that the mass sets
+
+    def normals(self, count: int) -> Tensor:
+        """Return draws [count, latents] from the prior."""
+        backend = self.fit.backend
+        return self.fit.put(backend.normals(backend.put(keys(self._rng, count)), self.fit.latents))
+
+    def terms(self, z: Tensor, target: Target) -> np.ndarray:
+        """Return the log-likelihoods [2, M] before the target's block and on it."""
+        return np.stack([self.fit(z, it) for it in (slice(0, target.block.start), target.block)])
+
+    def retune(self, z: Tensor, gradients: list[Tensor], target: Target) -> None:
+        """Fit the slopes and the mass to particles, and to their latest `gradients` if there are any."""
+        self.fit.tabulate(z, slice(0, target.block.stop))
+        if not gradients:
+            gradients = [self.fit.gradient(z, self._powers(target))]
+        halves = zip(*(each.chunk(2) for each in gradients), strict=True)
+        self._mass = fitted_mass(*(torch.cat(each) for each in halves))
+        squares = self._mass.squares(z - z.mean(0)).mean(0)
+        self._width = max(math.sqrt(float(squares @ self._mass.values) / self.fit.latents), 1)
+
+    def adapt(self, acceptance: float) -> None:
+        """Lengthen the step if trajectories were accepted often, and shorten it if not."""
+        shortest, longest = _STEP_RANGE
+        self._step = min(max(self._step * math.exp(_GAIN * (acceptance - _ACCEPTANCE)), shortest), longest)
+
+    @property
+    def steps(self) -> int:
+        """The number of leapfrog steps in a trajectory."""
+        crossing = self._width / self._step
+        # Crossing a thin target would take so long that the energy, which sets the weights, seldom changed.
+        thin = self._patience * min(_STEPS_PER_ROOT * math.sqrt(crossing), _MOST_STEPS)
+        return math.ceil(min(_CROSSINGS * crossing, thin))
+
+    def move(self, z: Tensor, terms: np.ndarray, target: Target, watched: int = 0) -> Moved:
+        """Move z [M, latents], whose `terms` are [2, M], and report the first `watched` gradients."""
+        lengths = self.fit.put(self._step * self._rng.uniform(_SHORTEST_SHARE, 1, (len(z), 1)))
+        powers = self._powers(target)
+        proposed = torch.empty_like(z)
+        gains = z.new_empty(len(z))
+        gradients = []
+        for rows in self.fit.blocks(len(z)):
+            proposed[rows], gains[rows], first = self._trajectory(z[rows], lengths[rows], powers)
+            gradients.append(first[: max(watched - rows.start, 0)].clone())
+        proposed_terms = self.terms(proposed, target)
+        log_ratios = gains.cpu().numpy() + np.array([1, target.power]) @ (proposed_terms - terms)
+        log_chances = np.where(np.isfinite(log_ratios), np.minimum(log_ratios, 0), -np.inf)
+        is_accepted = log_chances > -self._rng.standard_exponential(len(z))
+        z = torch.where(self.fit.put(is_accepted[:, None]), proposed, z, out=proposed)
+        return Moved(
+            z, np.where(is_accepted, proposed_terms, terms), np.exp(log_chances), torch.cat(gradients)
+        )
+
+    def _powers(self, target: Target) -> Tensor:
+        return self.fit.put(np.where(np.arange(target.block.stop) < target.block.start, 1.0, target.power))
+
+    def _trajectory(self, start: Tensor, lengths: Tensor, powers: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Return the ends, the energy that they lost but for the likelihood's, and the first gradients."""
+        mass = self._mass
+        kicks = lengths.square() / mass.values  # h² in each eigenspace
+        variances = kicks / (1 - kicks / 4)
+        momenta = self.normals(len(start))
+        velocities = mass.scaled(momenta, variances.sqrt())
+        z = torch.add(start, velocities, alpha=0.5)
+        for step in range(steps := self.steps):
+            gradients = self.fit.gradient(z, powers)
+            if not step:
+                first = gradients
+            velocities += mass.scaled(gradients - z, kicks)
+            z.add_(velocities, alpha=1 if step < steps - 1 else 0.5)
+        before = _squares(start) + _squares(momenta)
+        after = _squares(z) + (mass.squares(velocities) / variances).sum(1)
+        # A trajectory that blew up is refused, and the function need not see where it went.
+        gains = (before - after) / 2
+        return torch.where(gains.isfinite()[:, None], z, start), gains, first
+
+
+def _squares(vectors: Tensor) -> Tensor:
+    return torch.linalg.vector_norm(vectors, dim=1).square_()

@@ -1,0 +1,69 @@
+"""A mass matrix that slows the few directions in which the likelihood is steep.
+
+Under a target, the mean outer product of the gradients is the mean curvature. The prior's curvature is 1.
+"""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+_MOST_AXES = 128
+_WORTH_AN_AXIS = 4.0  # a mass over that of the directions left
+_LONGEST_GRADIENT = 4.0  # in medians, so that one stray particle does not set the masses
+_ROUNDING = 1e-14  # of the largest eigenvalue
+
+
+@dataclass(frozen=True)
+class Mass:
+    """A matrix with one eigenvalue for each of K orthonormal axes, and one more for all other directions."""
+
+    axes: Tensor  # [latents, K]
+    values: Tensor  # [K + 1], with that of the other directions last
+
+    def scaled(self, vectors: Tensor, factors: Tensor) -> Tensor:
+        """Return `vectors` [M, latents], with each eigenspace times one of the `factors` [..., K + 1]."""
+        rest = factors[..., -1:]
+        result = vectors * rest
+        if self.axes.shape[1]:
+            result.addmm_((vectors @ self.axes).mul_(factors[..., :-1] - rest), self.axes.T)
+        return result
+
+    def squares(self, vectors: Tensor) -> Tensor:
+        """Return the squared length [M, K + 1] of each vector in each eigenspace."""
+        along = vectors @ self.axes
+        rest = torch.addmm(vectors, along, self.axes.T, alpha=-1)
+        return torch.cat([along, torch.linalg.vector_norm(rest, dim=1, keepdim=True)], dim=1).square_()
+
+
+def fitted_mass(first: Tensor, second: Tensor) -> Mass:
+    """Return the mass for two independent sets of the log-likelihood's gradients, [N, latents].
+
+    The first gives the axes and the second their masses. An axis that is steep by chance is thus dropped.
+    """
+    latents = first.shape[1]
+    axes = _leading_axes(_clipped(first), min(_MOST_AXES, latents - 1))
+    second = _clipped(second)
+    along = (second @ axes).square_().mean(0)
+    # Entry k is the mean curvature of the directions that the first k axes leave.
+    taken = torch.cat([along.new_zeros(1), along.cumsum(0)])
+    ranks = torch.arange(len(taken), device=first.device)
+    left = (second.square().sum(1).mean() - taken).clamp_(min=0) / (latents - ranks)
+    is_worth = 1 + along > _WORTH_AN_AXIS * (1 + left[1:])
+    rank = int(torch.cat([ranks[:1], ranks[1:] * is_worth]).max())
+    return Mass(axes[:, :rank].contiguous(), 1 + torch.cat([along[:rank], left[rank, None]]))
+
+
+def _clipped(gradients: Tensor) -> Tensor:
+    lengths = torch.linalg.vector_norm(gradients, dim=1, keepdim=True)
+    shares = (_LONGEST_GRADIENT * lengths.median() / lengths).clamp_(max=1)
+    return gradients * shares.nan_to_num_(0)
+
+
+def _leading_axes(rows: Tensor, most: int) -> Tensor:
+    """Return at most `most` leading right singular vectors of a matrix, as columns."""
+    is_tall = len(rows) >= rows.shape[1]
+    values, vectors = torch.linalg.eigh(rows.T @ rows if is_tall else rows @ rows.T)
+    count = min(most, int((values > _ROUNDING * values[-1]).sum()))
+    leading = vectors.flip(1)[:, :count]
+    return leading if is_tall else torch.linalg.qr(rows.T @ leading).Q
