@@ -59,8 +59,12 @@ def pool(
     modes: list[Mode],
     size: int,
     rng: np.random.Generator,
+    trusted_mass: float = _TRUSTED_MASS,
 ) -> Pooled:
-    """Join the three kinds of draws, for a sampler with `size` tempered particles in each replicate."""
+    """Join the three kinds of draws, for a sampler with `size` tempered particles in each replicate.
+
+    The particles answer for at most `trusted_mass` of the prior.
+    """
     modes, log_masses = _weighed(fit, modes, rng)
     shares = np.exp(log_masses - log_total(log_masses))
     counts = np.ceil(_MODE_DRAWS * size * np.maximum(shares, _LEAST_SHARE)).astype(int)
@@ -73,7 +77,7 @@ def pool(
     log_particle = typical_log_evidence(tempered) - math.log(REPLICATES * size)
     log_reach = log_particle + math.log(_HEAVIEST_PRIOR_DRAW * seen.draws)
     log_heights = np.array([log_reach, *(log_masses + math.log(_HEAVIEST_MODE_DRAW))])
-    guaranteed = _guaranteed_height(sources[0], log_heights, seen.effort.draws)
+    guaranteed = _guaranteed_height(sources[0], log_heights, math.ceil(trusted_mass * seen.effort.draws))
     log_heights = _raised(log_heights, sources, log_counts, particles, log_particle)
     log_heights[0] = max(log_heights[0], guaranteed)
 
@@ -106,13 +110,12 @@ def typical_log_evidence(tempered: Sample) -> float:
     return totals[REPLICATES // 2] + math.log(REPLICATES)
 
 
-def _guaranteed_height(plain: _Source, log_heights: np.ndarray, draws: int) -> float:
-    """Return the prior's log height that leaves at most `_TRUSTED_MASS` of its draws above the envelope.
+def _guaranteed_height(plain: _Source, log_heights: np.ndarray, rank: int) -> float:
+    """Return the prior's log height that leaves fewer than `rank` of its draws above the envelope.
 
     Among many draws that the particles explain, those of a missed mode would not stand out.
     """
     fits = plain.sample.fits[plain.log_covered(log_heights) < 0]
-    rank = math.ceil(_TRUSTED_MASS * draws)
     return np.sort(fits)[-rank] if len(fits) >= rank else -np.inf
 
 

@@ -16,12 +16,12 @@ from ...streams import keys
 from .fits import DeviceLikelihood
 from .mass import Mass, fitted_mass
 
-_ACCEPTANCE = 0.7
+_ACCEPTANCE = 0.75
 _GAIN = 0.6  # the change in the log of the step, for each unit by which the acceptance is off
 _FIRST_STEP = 0.5
 _STEP_RANGE = 1e-6, 1.4  # at √2, one step draws afresh whatever the likelihood ignores
-_SHORTEST_SHARE = 0.3  # of the step. Each particle draws its own, so none is in resonance or stuck for long
-_CROSSINGS = 1.5  # of a round target, in one trajectory
+_JITTER = 0.2  # a particle's step is scaled by a uniform number to this power, which breaks resonances
+_CROSSINGS = 1.7  # of a round target, in one trajectory
 _STEPS_PER_ROOT = 4.0  # of the steps that would cross a long and thin one
 _MOST_STEPS = 64
 
@@ -31,6 +31,11 @@ class Target(NamedTuple):
 
     block: slice
     power: float
+
+    @property
+    def examples(self) -> float:
+        """How many examples the target is worth."""
+        return self.block.start + self.power * (self.block.stop - self.block.start)
 
 
 class Moved(NamedTuple):
@@ -46,11 +51,11 @@ class Hamiltonian:
     """A reversible Markov kernel. It changes only in `retune` and `adapt`, which see held-out particles."""
 
     def __init__(self, fit: DeviceLikelihood, patience: float, rng: np.random.Generator) -> None:
-        """`patience` multiplies the length of the trajectories."""
+        """`patience` multiplies the length of the trajectories, and their number in `Annealing`."""
         self.fit = fit
-        self._patience = patience
+        self.patience = patience
         self._rng = rng
-        self._mass = Mass(fit.put(np.zeros((fit.latents, 0))), fit.put(np.ones(1)))
+        self._mass = Mass(fit.put(np.zeros((fit.latents, 0))), fit.put(np.zeros(1)))
         self._step = _FIRST_STEP
         self._width = 1.0  # of the target, in the units that the mass sets
 
@@ -67,11 +72,13 @@ class Hamiltonian:
         """Fit the slopes and the mass to particles, and to their latest `gradients` if there are any."""
         self.fit.tabulate(z, slice(0, target.block.stop))
         if not gradients:
-            gradients = [self.fit.gradient(z, self._powers(target))]
-        halves = zip(*(each.chunk(2) for each in gradients), strict=True)
-        self._mass = fitted_mass(*(torch.cat(each) for each in halves))
+            gradients = [_per_example(self.fit.gradient(z, self._powers(target)), target)]
+        first, second = (torch.cat(it) for it in zip(*(each.chunk(2) for each in gradients), strict=True))
+        self._mass = fitted_mass(first, second, target.examples)
         squares = self._mass.squares(z - z.mean(0)).mean(0)
-        self._width = max(math.sqrt(float(squares @ self._mass.values) / self.fit.latents), 1)
+        self._width = max(
+            math.sqrt(float(squares @ self._mass.values(target.examples)) / self.fit.latents), 1
+        )
 
     def adapt(self, acceptance: float) -> None:
         """Lengthen the step if trajectories were accepted often, and shorten it if not."""
@@ -83,19 +90,19 @@ class Hamiltonian:
         """The number of leapfrog steps in a trajectory."""
         crossing = self._width / self._step
         # Crossing a thin target would take so long that the energy, which sets the weights, seldom changed.
-        thin = self._patience * min(_STEPS_PER_ROOT * math.sqrt(crossing), _MOST_STEPS)
+        thin = self.patience * min(_STEPS_PER_ROOT * math.sqrt(crossing), _MOST_STEPS)
         return math.ceil(min(_CROSSINGS * crossing, thin))
 
     def move(self, z: Tensor, terms: np.ndarray, target: Target, watched: int = 0) -> Moved:
         """Move z [M, latents], whose `terms` are [2, M], and report the first `watched` gradients."""
-        lengths = self.fit.put(self._step * self._rng.uniform(_SHORTEST_SHARE, 1, (len(z), 1)))
-        powers = self._powers(target)
+        longest = min(self._step, _CROSSINGS * self._width / self.steps)
+        lengths = self.fit.put(longest * self._rng.random((len(z), 1)) ** _JITTER)
         proposed = torch.empty_like(z)
         gains = z.new_empty(len(z))
         gradients = []
         for rows in self.fit.blocks(len(z)):
-            proposed[rows], gains[rows], first = self._trajectory(z[rows], lengths[rows], powers)
-            gradients.append(first[: max(watched - rows.start, 0)].clone())
+            proposed[rows], gains[rows], first = self._trajectory(z[rows], lengths[rows], target)
+            gradients.append(_per_example(first[: max(watched - rows.start, 0)], target))
         proposed_terms = self.terms(proposed, target)
         log_ratios = gains.cpu().numpy() + np.array([1, target.power]) @ (proposed_terms - terms)
         log_chances = np.where(np.isfinite(log_ratios), np.minimum(log_ratios, 0), -np.inf)
@@ -108,11 +115,17 @@ class Hamiltonian:
     def _powers(self, target: Target) -> Tensor:
         return self.fit.put(np.where(np.arange(target.block.stop) < target.block.start, 1.0, target.power))
 
-    def _trajectory(self, start: Tensor, lengths: Tensor, powers: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    def _trajectory(self, start: Tensor, lengths: Tensor, target: Target) -> tuple[Tensor, Tensor, Tensor]:
         """Return the ends, the energy that they lost but for the likelihood's, and the first gradients."""
         mass = self._mass
-        kicks = lengths.square() / mass.values  # h² in each eigenspace
-        variances = kicks / (1 - kicks / 4)
+        powers = self._powers(target)
+        kicks = lengths.square() / mass.values(target.examples)
+        # Along an axis, the curvature is about the mass. Elsewhere it is the prior's, unless the examples
+        # are enough to inform every direction.
+        turns = lengths.square().repeat(1, kicks.shape[1])
+        if target.block.stop < self.fit.latents:
+            turns[:, -1] = kicks[:, -1]
+        variances = kicks / (1 - turns / 4)
         momenta = self.normals(len(start))
         velocities = mass.scaled(momenta, variances.sqrt())
         z = torch.add(start, velocities, alpha=0.5)
@@ -127,6 +140,11 @@ class Hamiltonian:
         # A trajectory that blew up is refused, and the function need not see where it went.
         gains = (before - after) / 2
         return torch.where(gains.isfinite()[:, None], z, start), gains, first
+
+
+def _per_example(gradients: Tensor, target: Target) -> Tensor:
+    """Scale gradients so that those from different targets can be pooled."""
+    return gradients / math.sqrt(target.examples or 1)
 
 
 def _squares(vectors: Tensor) -> Tensor:

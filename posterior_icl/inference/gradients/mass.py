@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 _MOST_AXES = 128
-_WORTH_AN_AXIS = 4.0  # a mass over that of the directions left
+_WORTH_AN_AXIS = 1.5  # a mass over that of the directions left
 _LONGEST_GRADIENT = 4.0  # in medians, so that one stray particle does not set the masses
 _ROUNDING = 1e-14  # of the largest eigenvalue
 
@@ -19,7 +19,13 @@ class Mass:
     """A matrix with one eigenvalue for each of K orthonormal axes, and one more for all other directions."""
 
     axes: Tensor  # [latents, K]
-    values: Tensor  # [K + 1], with that of the other directions last
+    curvatures: (
+        Tensor  # of the log-likelihood of one example, [K + 1], with that of the other directions last
+    )
+
+    def values(self, examples: float) -> Tensor:
+        """Return the eigenvalues [K + 1] for the prior times the likelihood of so many examples."""
+        return 1 + examples * self.curvatures
 
     def scaled(self, vectors: Tensor, factors: Tensor) -> Tensor:
         """Return `vectors` [M, latents], with each eigenspace times one of the `factors` [..., K + 1]."""
@@ -36,10 +42,11 @@ class Mass:
         return torch.cat([along, torch.linalg.vector_norm(rest, dim=1, keepdim=True)], dim=1).square_()
 
 
-def fitted_mass(first: Tensor, second: Tensor) -> Mass:
+def fitted_mass(first: Tensor, second: Tensor, examples: float) -> Mass:
     """Return the mass for two independent sets of the log-likelihood's gradients, [N, latents].
 
-    The first gives the axes and the second their masses. An axis that is steep by chance is thus dropped.
+    They are scaled to one example, and the axes are chosen for a target that has so many `examples`. The
+    first set gives the axes and the second their masses, so an axis that is steep by chance is dropped.
     """
     latents = first.shape[1]
     axes = _leading_axes(_clipped(first), min(_MOST_AXES, latents - 1))
@@ -49,9 +56,9 @@ def fitted_mass(first: Tensor, second: Tensor) -> Mass:
     taken = torch.cat([along.new_zeros(1), along.cumsum(0)])
     ranks = torch.arange(len(taken), device=first.device)
     left = (second.square().sum(1).mean() - taken).clamp_(min=0) / (latents - ranks)
-    is_worth = 1 + along > _WORTH_AN_AXIS * (1 + left[1:])
+    is_worth = 1 + examples * along > _WORTH_AN_AXIS * (1 + examples * left[1:])
     rank = int(torch.cat([ranks[:1], ranks[1:] * is_worth]).max())
-    return Mass(axes[:, :rank].contiguous(), 1 + torch.cat([along[:rank], left[rank, None]]))
+    return Mass(axes[:, :rank].contiguous(), torch.cat([along[:rank], left[rank, None]]))
 
 
 def _clipped(gradients: Tensor) -> Tensor:

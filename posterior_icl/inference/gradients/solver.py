@@ -20,12 +20,12 @@ from .hamiltonian import Hamiltonian
 _FIRST_PARTICLES = 0.16  # in a replicate, times 1 / tolerance²
 _FEWEST_PARTICLES = 8
 _DRAWS_PER_PARTICLE = 4  # along its chain at the end, which cost little beside the annealing
-_PATIENCE_GROWTH = 1.5  # at each refinement, in both the number of trajectories and their length
+_PATIENCE_GROWTH = 1.7  # at every other refinement, in both the number of trajectories and their length
 _MAX_HELD_VALUES = 2**25  # latents, over all the particles; the answer holds about ten times as many
 
-# The guarantee in docs/add-my-prior.md quotes these.
-_WITNESS_DRAWS = 2**16
-_WITNESS_LATENTS = 2**26  # that those draws may have between them
+# The guarantee in docs/add-my-prior.md rests on these two.
+_WITNESS_PER_PARTICLE = 256  # at the first attempt; each refinement doubles the draws
+_FEWEST_WITNESSES = 2**16
 
 
 class GradientSolver(TemperingSolver):
@@ -52,14 +52,19 @@ class GradientSolver(TemperingSolver):
         self, fit: PromptLikelihood, refinement: int, key: int, rng: np.random.Generator, backend: Backend
     ) -> Found:
         size = self.draws(refinement) // REPLICATES
-        patience = _PATIENCE_GROWTH**refinement
+        patience = _PATIENCE_GROWTH ** (refinement // 2)
         with own_modes(device_of(backend)):
             kernel = Hamiltonian(DeviceLikelihood(fit, backend), patience, rng)
-            annealed = Annealing(kernel, fit.n, size, patience, rng).sample(REPLICATES, _DRAWS_PER_PARTICLE)
+            annealed = Annealing(kernel, fit.n, REPLICATES, size, rng).sample(_DRAWS_PER_PARTICLE)
 
         # Gradients lead only to modes that have a slope. Plain draws land in the others too.
-        affordable = 2 ** int(math.log2(_WITNESS_LATENTS / self.prior.latents))
-        effort = Effort(min(_WITNESS_DRAWS, affordable), finds=1, size=REPLICATES * size)
+        wanted = max(_WITNESS_PER_PARTICLE * self.draws(0), _FEWEST_WITNESSES)
+        effort = Effort(
+            2 ** (math.ceil(math.log2(wanted)) + refinement),
+            finds=1,
+            size=_DRAWS_PER_PARTICLE * REPLICATES * size,
+        )
         seen = witness(fit, self.prior.latents, key, effort, rng)
-        sample, _ = pool(fit, annealed, seen, [], size, rng)
+        # They are too few to answer for small modes that the particles do explain.
+        sample, _ = pool(fit, annealed, seen, [], size, rng, trusted_mass=1)
         return Found(sample, float(fits_poorly(fit, sample, refinement, rng)))
