@@ -73,8 +73,7 @@ class Hamiltonian:
         self.fit.tabulate(z, slice(0, target.block.stop))
         if not gradients:
             gradients = [_per_example(self.fit.gradient(z, self._powers(target)), target)]
-        first, second = (torch.cat(it) for it in zip(*(each.chunk(2) for each in gradients), strict=True))
-        self._mass = fitted_mass(first, second, target.examples)
+        self._mass = fitted_mass(torch.stack(gradients), target.examples)
         squares = self._mass.squares(z - z.mean(0)).mean(0)
         self._width = max(
             math.sqrt(float(squares @ self._mass.values(target.examples)) / self.fit.latents), 1

@@ -1,6 +1,7 @@
 """A mass matrix that slows the few directions in which the likelihood is steep.
 
-Under a target, the mean outer product of the gradients is the mean curvature. The prior's curvature is 1.
+Under a target, the covariance of the log-likelihood's gradient is about its mean curvature. The prior's
+curvature is 1.
 """
 
 from dataclasses import dataclass
@@ -42,15 +43,16 @@ class Mass:
         return torch.cat([along, torch.linalg.vector_norm(rest, dim=1, keepdim=True)], dim=1).square_()
 
 
-def fitted_mass(first: Tensor, second: Tensor, examples: float) -> Mass:
-    """Return the mass for two independent sets of the log-likelihood's gradients, [N, latents].
+def fitted_mass(gradients: Tensor, examples: float) -> Mass:
+    """Return the mass for the log-likelihood's gradients at N particles over T moves, [T, N, latents].
 
     They are scaled to one example, and the axes are chosen for a target that has so many `examples`. The
-    first set gives the axes and the second their masses, so an axis that is steep by chance is dropped.
+    first half of the particles gives the axes and the second their masses, which drops an axis that is
+    steep by chance.
     """
-    latents = first.shape[1]
-    axes = _leading_axes(_clipped(first), min(_MOST_AXES, latents - 1))
-    second = _clipped(second)
+    latents = gradients.shape[2]
+    first, second = map(_deviations, gradients.chunk(2, dim=1))
+    axes = _leading_axes(first, min(_MOST_AXES, latents - 1))
     along = (second @ axes).square_().mean(0)
     # Entry k is the mean curvature of the directions that the first k axes leave.
     taken = torch.cat([along.new_zeros(1), along.cumsum(0)])
@@ -61,10 +63,12 @@ def fitted_mass(first: Tensor, second: Tensor, examples: float) -> Mass:
     return Mass(axes[:, :rank].contiguous(), torch.cat([along[:rank], left[rank, None]]))
 
 
-def _clipped(gradients: Tensor) -> Tensor:
-    lengths = torch.linalg.vector_norm(gradients, dim=1, keepdim=True)
+def _deviations(gradients: Tensor) -> Tensor:
+    """Return gradients [T, N, latents] less the mean of their move, as [T × N, latents]."""
+    lengths = torch.linalg.vector_norm(gradients, dim=2, keepdim=True)
     shares = (_LONGEST_GRADIENT * lengths.median() / lengths).clamp_(max=1)
-    return gradients * shares.nan_to_num_(0)
+    clipped = gradients * shares.nan_to_num_(0)
+    return (clipped - clipped.mean(1, keepdim=True)).flatten(0, 1)
 
 
 def _leading_axes(rows: Tensor, most: int) -> Tensor:
