@@ -86,10 +86,8 @@ class LatentPrior(TakesLikelihood):
         checked["tensors"] = bool(self.tensors)
         if checked["latents"] > (MAX_TENSOR_LATENTS if self.tensors else MAX_LATENTS):
             raise LimitError(
-                f"latents must be from 1 to {MAX_LATENTS}, not {self.latents}"
-                f"; a torch function with tensors=True may have {MAX_TENSOR_LATENTS:,}"
-                if not self.tensors
-                else f"latents must be from 1 to {MAX_TENSOR_LATENTS:,}, not {self.latents:,}"
+                f"latents must be from 1 to {MAX_LATENTS}, or to {MAX_TENSOR_LATENTS:,} for a torch function "
+                f"with tensors=True, not {self.latents:,}"
             )
         if self.has_noise:
             return checked | self._checked_noise()
@@ -190,9 +188,12 @@ class LatentPrior(TakesLikelihood):
     def solver(self, tolerance: float) -> TemperingSolver:
         if not self._runs_in_torch:
             return TemperingSolver(self, tolerance)
-        from ..inference.gradients import tensor_solver
+        from ..inference.gradients import GradientSolver, tensor_solver
 
-        return tensor_solver(self, tolerance, *self._trial())
+        solver = tensor_solver(self, tolerance, *self._trial())
+        if self._refills_its_output and isinstance(solver, GradientSolver):
+            raise ValueError("a torch function of many latents must return a new tensor, and not refill one")
+        return solver
 
     @property
     def code_settings(self) -> tuple[str, ...]:
@@ -203,9 +204,13 @@ class LatentPrior(TakesLikelihood):
         if name not in ("function", "likelihood"):
             return super().probed_values(name)
         rng = probe_generator()
-        z = rng.standard_normal((PROBE_DRAWS, self.latents))
-        x = self.draw_inputs(rng, PROBE_DRAWS)
-        values = np.stack([self.evaluate(z[block], x[block]) for block in slices(PROBE_DRAWS, _PROBE_BLOCK)])
+        size = PROBE_DRAWS if self.latents <= MAX_LATENTS else _PROBE_BLOCK  # drawn at once, within memory
+        blocks = []
+        for _ in range(PROBE_DRAWS // size):
+            z = rng.standard_normal((size, self.latents))
+            x = self.draw_inputs(rng, size)
+            blocks += [self.evaluate(z[block], x[block]) for block in slices(size, _PROBE_BLOCK)]
+        values = np.stack(blocks)
         return values if name == "function" else self._responses(values.diagonal(0, 1, 2).copy())
 
     def describe(self) -> dict[str, Any]:

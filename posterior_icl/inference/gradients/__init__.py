@@ -3,8 +3,20 @@
 Importing this folder imports torch.
 """
 
+from .annealing import Annealing
 from .choice import tensor_solver
-from .function import TensorFunction
+from .fits import DeviceLikelihood
+from .function import TensorFunction, own_modes
+from .hamiltonian import Hamiltonian, Target
 from .solver import GradientSolver
 
-__all__ = ["GradientSolver", "TensorFunction", "tensor_solver"]
+__all__ = [
+    "Annealing",
+    "DeviceLikelihood",
+    "GradientSolver",
+    "Hamiltonian",
+    "Target",
+    "TensorFunction",
+    "own_modes",
+    "tensor_solver",
+]

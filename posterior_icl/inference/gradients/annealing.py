@@ -44,7 +44,7 @@ class Annealing(BlockTempering):
         self._most_steps = math.ceil(_MOST_STEPS * kernel.patience)
 
     @property
-    def target(self) -> Target:
+    def _target(self) -> Target:
         """The distribution that the particles have reached."""
         return Target(self._block, self._power)
 
@@ -83,9 +83,9 @@ class Annealing(BlockTempering):
         if (rows != unmoved).any():
             self._z = self._z[self._kernel.fit.put(rows.astype(int))]
         if len(self._gradients) in (0, _RETUNE_EVERY):
-            self._kernel.retune(self._z[: self._watched], self._gradients, self.target)
+            self._kernel.retune(self._z[: self._watched], self._gradients, self._target)
             self._gradients = []
-        moved = self._kernel.move(self._z, particles.state["terms"][0], self.target, self._watched)
+        moved = self._kernel.move(self._z, particles.state["terms"][0], self._target, self._watched)
         self._kernel.adapt(moved.chances[: self._watched].mean())
         self._gradients.append(moved.gradients)
         self._z = moved.z

@@ -12,7 +12,7 @@ from .function import TensorFunction, own_modes
 from .solver import GradientSolver
 
 # The guarantee in docs/add-my-prior.md quotes these two.
-_FEW_LATENTS = 16  # up to which the search without gradients is quick, and finds narrower modes
+_FEW_LATENTS = 24  # up to which the search without gradients is quick, and finds narrower modes
 _FEW_ROUGH_LATENTS = 128  # the same, where a gradient would not see the jumps
 
 _BISECTIONS = 16

@@ -5,6 +5,7 @@ leapfrog steps read its slopes from a table on the device, whose errors that acc
 """
 
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -27,6 +28,22 @@ _EDGES = _EVEN / (1 - np.abs(_EVEN))
 _CELLS_PER_UNIT = _CELLS / (_EVEN[-1] - _EVEN[0])
 
 
+class _Table(NamedTuple):
+    """The slope in f of the log-likelihood of each of P examples, in cells around the `middle` of its f."""
+
+    examples: slice
+    middle: Tensor  # [P]
+    width: Tensor  # [P]; half of the cells lie this near the middle
+    slopes: Tensor  # [cells, P]
+
+    def read(self, powers: Tensor, f: Tensor) -> Tensor:
+        """Return the slopes at values f [M, P], for the likelihoods to these `powers` [P]."""
+        offsets = f - self.middle
+        places = offsets.div_(offsets.abs().add_(self.width)).mul_(_CELLS_PER_UNIT).add_(_CELLS / 2)
+        cells = places.nan_to_num_().long().clamp_(0, _CELLS - 1)
+        return self.slopes.gather(0, cells).mul_(powers)
+
+
 def device_of(backend: Backend) -> torch.device:
     """Return the torch device of a backend, which is the CPU for numba."""
     return torch.device(getattr(backend, "device", "cpu"))
@@ -45,7 +62,7 @@ class DeviceLikelihood:
         self._y = fit.y
         self._x = self.put(fit.x)
         self._budget = CALL_BUDGET * backend.budget // CPU_BUDGET
-        self._tables: list[tuple[slice, Tensor, Tensor, Tensor]] = []
+        self._tables: list[_Table] = []
         if self.device != function.device and fit.n:
             function.check_device(self._x.new_zeros(1, self.latents), self._x[:1])
 
@@ -81,13 +98,14 @@ class DeviceLikelihood:
                 slopes = np.diff(self._likelihood.log_prob(self._y[part], edges), axis=0)
                 slopes /= np.diff(edges, axis=0)
             slopes[~np.isfinite(slopes)] = 0
-            self._tables.append((part, *map(self.put, (middle, width, slopes))))
+            self._tables.append(_Table(part, self.put(middle), self.put(width), self.put(slopes)))
 
     def gradient(self, z: Tensor, powers: Tensor) -> Tensor:
         """Return the gradient on the tabulated examples, each with its likelihood to one of the `powers`."""
         total = None
-        for part, *table in self._tables:
-            term = self._function.gradient(z, self._x[part], partial(_slopes, *table, powers[part]))
+        for table in self._tables:
+            part = table.examples
+            term = self._function.gradient(z, self._x[part], partial(table.read, powers[part]))
             total = term if total is None else total + term
         # Any force is valid, as long as it depends on z alone.
         return torch.zeros_like(z) if total is None else total.nan_to_num(0, 0, 0)
@@ -96,10 +114,3 @@ class DeviceLikelihood:
 def _parts(examples: slice) -> list[slice]:
     parts = slices(examples.stop - examples.start, _POINTS_A_CALL)
     return [slice(examples.start + it.start, examples.start + it.stop) for it in parts]
-
-
-def _slopes(middle: Tensor, width: Tensor, table: Tensor, powers: Tensor, f: Tensor) -> Tensor:
-    """Return the slopes [M, P] in the cells of a `table` [cells, P] that the values `f` [M, P] lie in."""
-    offsets = f - middle
-    places = offsets.div_(offsets.abs().add_(width)).mul_(_CELLS_PER_UNIT).add_(_CELLS / 2)
-    return table.gather(0, places.nan_to_num_().long().clamp_(0, _CELLS - 1)).mul_(powers)

@@ -2,15 +2,12 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
-from itertools import product
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
-
-from ...prompts import as_numpy
 
 _DTYPES = torch.float64, torch.float32  # in the order in which they are tried
 
@@ -31,40 +28,35 @@ class TensorFunction:
     def __init__(self, function: Callable[[Any, Any], Any], z: np.ndarray, x: np.ndarray) -> None:
         self._function = function
         self._holds_inference_tensors = False
-        accelerator = torch.accelerator.current_accelerator(check_available=True)
         errors = []
-        for self.device, self.dtype in product(filter(None, [torch.device("cpu"), accelerator]), _DTYPES):
-            try:
-                self.on_arrays(z, x)
-                return
-            except Exception as error:
-                errors.append(error)
+        for self.device in _devices():
+            for self.dtype in _DTYPES:
+                try:
+                    self.on_arrays(z, x)
+                    return
+                except Exception as error:
+                    errors.append(error)
         # A complaint about float64 would hide what else is wrong.
-        cause = errors[1] if "dtype" in str(errors[0]) else errors[0]
+        cause = errors[1] if "double" in str(errors[0]).lower() else errors[0]
         cause.add_note(
-            f"in the prior's function, for z {list(z.shape)} and x {list(x.shape)}. With tensors=True, it "
-            "must take and return tensors of float64 or of float32; convert any weights with `.to(z)`"
+            "with tensors=True, the function must take and return tensors of float64 or of float32; convert "
+            "any weights with `.to(z)`"
         )
         raise cause
 
-    def on_arrays(self, z: np.ndarray, x: np.ndarray) -> np.ndarray:
-        """Return the function's values for NumPy arrays. They may share memory with what it returned."""
+    def on_arrays(self, z: np.ndarray, x: np.ndarray) -> Tensor:
+        """Return what the function gives for copies of NumPy arrays."""
         with own_modes(self.device):
-            return as_numpy(
-                self._call(*(torch.as_tensor(np.ascontiguousarray(it), device=self.device) for it in (z, x)))
-            )
-
-    def __call__(self, z: Tensor, x: Tensor) -> Tensor:
-        """Return the values [M, P] in float64, on the device of `z` and `x`."""
-        values = self._call(z, x)
-        return (values if values.ndim == 2 else values.reshape(len(z), len(x))).double()
-
-    def _call(self, z: Tensor, x: Tensor) -> Tensor:
-        # The function gets copies, which it may edit.
-        values = self._function(z.to(self.dtype, copy=True), x.to(self.dtype, copy=True))
+            tensors = (torch.as_tensor(it.copy(), dtype=self.dtype, device=self.device) for it in (z, x))
+            values = self._function(*tensors)
         if not isinstance(values, Tensor):
             raise ValueError(f"function(z, x) must be a tensor, not {type(values).__name__}")
         return values
+
+    def __call__(self, z: Tensor, x: Tensor) -> Tensor:
+        """Return the values [M, P] in float64. The function gets copies of `z` and `x`, which it may edit."""
+        values = self._function(z.to(self.dtype, copy=True), x.to(self.dtype, copy=True))
+        return (values if values.ndim == 2 else values.reshape(len(z), len(x))).double()
 
     def gradient(self, z: Tensor, x: Tensor, slopes_at: Callable[[Tensor], Tensor]) -> Tensor:
         """Return the gradient [M, latents] of a sum over the points, whose terms have `slopes_at` f [M, P].
@@ -101,6 +93,13 @@ class TensorFunction:
                 f"the prior's function runs on {self.device}, but fails on the oracle's device {z.device}: "
                 f'{error}. Move its weights there with `.to(z)`, or give the oracle device="{self.device}"'
             ) from error
+
+
+def _devices() -> Iterator[torch.device]:
+    """Yield the devices to try. Asking for an accelerator starts its driver, so the CPU goes first."""
+    yield torch.device("cpu")
+    if accelerator := torch.accelerator.current_accelerator(check_available=True):
+        yield accelerator
 
 
 class _ClonedInference(TorchFunctionMode):

@@ -2,7 +2,7 @@
 
 Under the prior alone, leapfrog steps of length h go round an ellipse. Velocities that are 1 / √(1 - h²/4)
 times the usual ones make that ellipse a level set of the energy. So the prior adds no error, and the steps
-need not shrink as latents are added.
+need not shrink as latents are added. The same holds for any Gaussian target that the mass matches.
 """
 
 import math
@@ -75,9 +75,8 @@ class Hamiltonian:
             gradients = [_per_example(self.fit.gradient(z, self._powers(target)), target)]
         self._mass = fitted_mass(torch.stack(gradients), target.examples)
         squares = self._mass.squares(z - z.mean(0)).mean(0)
-        self._width = max(
-            math.sqrt(float(squares @ self._mass.values(target.examples)) / self.fit.latents), 1
-        )
+        variance = float(squares @ self._mass.values(target.examples)) / self.fit.latents
+        self._width = math.sqrt(max(variance, 1))
 
     def adapt(self, acceptance: float) -> None:
         """Lengthen the step if trajectories were accepted often, and shorten it if not."""
@@ -107,9 +106,8 @@ class Hamiltonian:
         log_chances = np.where(np.isfinite(log_ratios), np.minimum(log_ratios, 0), -np.inf)
         is_accepted = log_chances > -self._rng.standard_exponential(len(z))
         z = torch.where(self.fit.put(is_accepted[:, None]), proposed, z, out=proposed)
-        return Moved(
-            z, np.where(is_accepted, proposed_terms, terms), np.exp(log_chances), torch.cat(gradients)
-        )
+        terms = np.where(is_accepted, proposed_terms, terms)
+        return Moved(z, terms, np.exp(log_chances), torch.cat(gradients))
 
     def _powers(self, target: Target) -> Tensor:
         return self.fit.put(np.where(np.arange(target.block.stop) < target.block.start, 1.0, target.power))
@@ -119,8 +117,8 @@ class Hamiltonian:
         mass = self._mass
         powers = self._powers(target)
         kicks = lengths.square() / mass.values(target.examples)
-        # Along an axis, the curvature is about the mass. Elsewhere it is the prior's, unless the examples
-        # are enough to inform every direction.
+        # These are h², which scales with the curvature over the mass. Along an axis the two are alike.
+        # Elsewhere the curvature is the prior's, unless the examples are enough to inform every direction.
         turns = lengths.square().repeat(1, kicks.shape[1])
         if target.block.stop < self.fit.latents:
             turns[:, -1] = kicks[:, -1]
