@@ -7,6 +7,7 @@ import sys
 import numpy as np
 import pytest
 import torch
+from oracle.test_devices import strictly
 from scipy import stats
 from scipy.special import gammaln, logsumexp, softmax
 from support import engines, prompts, rms
@@ -130,10 +131,10 @@ def test_a_module_that_is_made_and_used_in_any_mode(mode):
     [
         (editing_its_input, DIM),
         (linear, 200),
-        (lambda z, x: linear(z.detach(), x), 200),
+        (lambda z, x: linear(z.detach(), x), 520),
         (lambda z, x: linear(z.detach() * 3 - 2 * z, x), DIM),
-        (lambda z, x: linear(z, x) * z[:, -1:].sign(), 200),
-        (lambda z, x: linear(torch.where(z > 99, (z - 99).sqrt(), z), x), 200),
+        (lambda z, x: linear(z, x) * z[:, -1:].sign(), 520),
+        (lambda z, x: linear(torch.where(z > 99, (z - 99).sqrt(), z), x), 520),
     ],
     ids=["edits its input", "ignores latents", "no gradient", "wrong gradient", "jumps", "NaN gradient"],
 )
@@ -157,23 +158,34 @@ def test_few_latents_and_jumps_go_to_the_search(function, latents, expected):
     assert uses_gradients(prior_of(function, latents)) == expected
 
 
-@pytest.mark.parametrize(("dim", "n", "mass"), [(6, 4, 1e-5), (130, 2, 1e-3)])
-def test_a_mode_with_no_slope_towards_it(dim, n, mass):
+@pytest.mark.parametrize(("latents", "n", "mass"), [(7, 4, 1e-5), (520, 2, 1e-3)])
+def test_a_mode_with_no_slope_towards_it(latents, n, mass):
+    dim = 6
     rng = np.random.default_rng(0)
     task = rng.standard_normal(dim)
 
     def function(z, x):
         is_hidden = (torch.special.ndtr(z[:, :1]) + 0.4) % 1 < mass
-        return torch.where(is_hidden, torch.as_tensor(task), z[:, 1:]) @ x.T
+        return torch.where(is_hidden, torch.as_tensor(task), z[:, 1 : dim + 1]) @ x.T
 
     twin = Mixture([Linear(dim), TaskPool(task[None], dim=dim, noise=0.1)], [1 - mass, mass])
     x, x_query = np.split(rng.standard_normal((20, dim)), [n])
     prompt = x, x @ task + 0.1 * rng.standard_normal(n), x_query
     exact = PosteriorMean(twin).posterior(*prompt)
-    found = PosteriorMean(prior_of(function, dim + 1, dim=dim)).posterior(*prompt)
+    prior = prior_of(function, latents, dim=dim)
+    assert uses_gradients(prior) == (latents > 512)
+    found = PosteriorMean(prior).posterior(*prompt)
     assert exact.component_probs[1] > 0.1
     assert rms(found.mean - exact.mean) <= 4 * rms(found.mc_error)
     assert found.log_evidence == pytest.approx(exact.log_evidence, abs=0.4)
+
+
+def test_every_tensor_is_on_the_device():
+    prior = prior_of(noise=2)
+    prompt = prompts(prior.sample(1, 6, 4))
+    oracle = PosteriorMean(prior, tolerance=0.3, backend="torch")
+    found, _ = strictly(lambda: oracle.posterior(*prompt))
+    assert rms(found.mean - PosteriorMean(prior, tolerance=0.3)(*prompt)) < 3 * rms(found.mc_error)
 
 
 def test_the_whole_posterior_in_a_mixture():
@@ -239,7 +251,7 @@ def refilling():
             ValueError,
             r"z\.detach\(\)",
         ),
-        (lambda: PosteriorMean(prior_of(refilling(), 200, dim=200)), ValueError, "new tensor"),
+        (lambda: PosteriorMean(prior_of(refilling(), 520)), ValueError, "new tensor"),
         (lambda: PosteriorMean(prior_of(latents=10_000), tolerance=0.01).check(5), LimitError, "least 0.04"),
     ],
 )

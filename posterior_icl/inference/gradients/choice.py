@@ -13,7 +13,7 @@ from .solver import GradientSolver
 
 # The guarantee in docs/add-my-prior.md quotes these two.
 _FEW_LATENTS = 24  # up to which the search without gradients is quick, and finds narrower modes
-_FEW_ROUGH_LATENTS = 128  # the same, where a gradient would not see the jumps
+_FEW_ROUGH_LATENTS = 512  # all that this search takes; it is slow there, but a gradient sees no jumps
 
 _BISECTIONS = 16
 _LEAST_JUMP = 0.01  # of the function's spread; a smooth function changes far less after the bisections

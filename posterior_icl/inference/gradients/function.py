@@ -44,14 +44,16 @@ class TensorFunction:
         )
         raise cause
 
-    def on_arrays(self, z: np.ndarray, x: np.ndarray) -> Tensor:
-        """Return what the function gives for copies of NumPy arrays."""
+    def on_arrays(self, z: np.ndarray, x: np.ndarray) -> np.ndarray:
+        """Return the values for copies of NumPy arrays. They may share memory with the function's tensor."""
         with own_modes(self.device):
             tensors = (torch.as_tensor(it.copy(), dtype=self.dtype, device=self.device) for it in (z, x))
             values = self._function(*tensors)
         if not isinstance(values, Tensor):
             raise ValueError(f"function(z, x) must be a tensor, not {type(values).__name__}")
-        return values
+        if values.dtype == torch.bfloat16:  # which NumPy lacks
+            values = values.float()
+        return values.detach().cpu().numpy()
 
     def __call__(self, z: Tensor, x: Tensor) -> Tensor:
         """Return the values [M, P] in float64. The function gets copies of `z` and `x`, which it may edit."""
