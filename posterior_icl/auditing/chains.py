@@ -15,12 +15,14 @@ import numpy as np
 from ..likelihoods import GaussianNoise, NoNoise
 from ..priors import Prior, WaveletPrior
 from ..priors.base import TASK_SHARE
+from .gradient_chain import GradientChain, moves_by_gradient
 from .latent_chain import LatentChain
 from .latent_forms import latent_form
 from .series_chain import SeriesChain
 
-Chain = LatentChain | SeriesChain
+Chain = GradientChain | LatentChain | SeriesChain
 
+_GRADIENT = "gradient"
 _LATENT = "latent"
 
 
@@ -30,6 +32,8 @@ def family_of(component: Any) -> Hashable | None:
         return None
     if isinstance(component, WaveletPrior) and isinstance(component.likelihood, GaussianNoise):
         return component.series.basis, component.domain
+    if moves_by_gradient(component):
+        return _GRADIENT
     return _LATENT if latent_form(component) else None
 
 
@@ -66,6 +70,8 @@ class Chains:
         return self._prior.components[position].truncated(self._n, TASK_SHARE)
 
     def _chain(self, family: Hashable, components: Sequence[Any], weights: np.ndarray) -> Chain:
+        if family == _GRADIENT:
+            return GradientChain(components)
         if family == _LATENT:
             return LatentChain(components, weights, [form for it in components if (form := latent_form(it))])
         return SeriesChain(components, weights, self._n)

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from ...batching import CALL_BUDGET, FEWEST_POINTS, slices
-from ...checks import positive, whole
+from ...checks import whole
 from ...errors import LimitError
-from ...hyperpriors import checked_noise
+from ...hyperpriors import checked_noise, positive_or_random
 from ...inference import normals
 from ..base import Prior
 from ..draws import Draws
@@ -41,14 +41,14 @@ class ReluNetwork(Prior):
     dim: int = 20
     hidden: int = 100
     noise: Any = 0.1
-    scale: float = 1.0
+    scale: Any = 1.0
     inputs: Any = None
 
     def checked_settings(self) -> dict[str, Any]:
         sizes = {name: whole(name, getattr(self, name), 1) for name in ("dim", "hidden")}
         if sizes["hidden"] * (sizes["dim"] + 1) > MAX_WEIGHTS:
             raise LimitError(f"ReluNetwork takes up to {MAX_WEIGHTS:,} for hidden × (dim + 1), not {sizes}")
-        return sizes | {"noise": checked_noise(self.noise), "scale": positive("scale", self.scale)}
+        return sizes | {"noise": checked_noise(self.noise), "scale": positive_or_random("scale", self.scale)}
 
     @property
     def amplitude(self) -> float:
@@ -61,7 +61,7 @@ class ReluNetwork(Prior):
 
     def draw(self, keys: np.ndarray) -> "NetworkDraws":
         weights = normals(keys, self.function_size).reshape(-1, self.hidden, self.dim + 1)
-        weights[..., -1] *= self.amplitude
+        weights[..., -1] *= math.sqrt(2 / self.hidden) * self.task_values("scale", keys)[:, None]
         return NetworkDraws(self, weights)
 
     def solver(self, tolerance: float) -> NetworkSolver:
