@@ -33,6 +33,10 @@ class PromptLikelihood:
         """The number of examples."""
         return len(self.y)
 
+    @property
+    def latents(self) -> int:
+        return self.prior.latents
+
     def __call__(self, z: np.ndarray, examples: slice = slice(None)) -> np.ndarray:
         """Return the log-likelihoods [M] of z [M, latents], on some of the examples or on all."""
         x = self.x[examples]

@@ -18,7 +18,7 @@ _FIRST_MOVES = 24  # at one temperature
 _MOVES_GROWTH = 2.3  # slow mixing, more than a lack of particles, is what makes the replicates disagree
 
 # The guarantee in docs/add-my-prior.md quotes the next three.
-_WITNESS_DRAWS = 2**16, 2**20  # the fewest and the most, at the first attempt
+WITNESS_DRAWS = 2**16, 2**20  # the fewest and the most, at the first attempt
 _DRAWS_PER_FIT = 1024  # times the best likelihood over the evidence, so that no draw has much weight
 _WITNESS_GROWTH = 1, 4, 16, 16, 32, 64, 64  # at each refinement
 _HOPEFUL_EXAMPLES = 2048  # over n: the most that hope of a better fit multiplies the draws by
@@ -39,7 +39,12 @@ class Found(NamedTuple):
 
 
 def search(
-    fit: PromptLikelihood, particles: int, refinement: int, key: int, rng: np.random.Generator
+    fit: PromptLikelihood,
+    particles: int,
+    refinement: int,
+    key: int,
+    rng: np.random.Generator,
+    witness_draws: tuple[int, int] = WITNESS_DRAWS,
 ) -> Found:
     """Sample one prompt's posterior.
 
@@ -49,14 +54,15 @@ def search(
         refinement: How hard to search, from 0.
         key: The source of the witness's draws, which is the same at each refinement.
         rng: The source of all else.
+        witness_draws: The fewest and the most plain draws at the first attempt.
     """
-    latents = fit.prior.latents
+    latents = fit.latents
     size = particles // REPLICATES
     targets = Tempering(fit, fit.n, latents, round(_FIRST_MOVES * _MOVES_GROWTH**refinement), rng)
     tempered = as_sample(smc(targets.start(REPLICATES, size), targets))
 
     effort = Effort(
-        draws=_witness_draws(fit, tempered, rng) * _WITNESS_GROWTH[refinement],
+        draws=_witness_draws(fit, tempered, witness_draws, rng) * _WITNESS_GROWTH[refinement],
         finds=math.ceil(_CLIMBING_LATENTS * (1 + refinement) / latents),
         size=particles,
         keeps_rivals=_has_plateau(tempered),
@@ -78,9 +84,11 @@ def search(
     return Found(sample, 1.0 if is_doubtful else shares[1])
 
 
-def _witness_draws(fit: PromptLikelihood, tempered: Sample, rng: np.random.Generator) -> int:
+def _witness_draws(
+    fit: PromptLikelihood, tempered: Sample, ends: tuple[int, int], rng: np.random.Generator
+) -> int:
     """Return a power of two. It is smaller where much of the prior fits, so that tiny modes are light."""
-    fewest, most = _WITNESS_DRAWS
+    fewest, most = ends
     log_evidence = typical_log_evidence(tempered)
     if log_evidence == -math.inf:
         return most

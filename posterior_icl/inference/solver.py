@@ -210,6 +210,10 @@ class Solver(ABC):
     def condition(self, batch: Batch, refinement: int) -> Conditioned:
         """Return the posterior for each prompt. A sampler works harder at each `refinement`, from 0 to 6."""
 
+    def without_evidence(self) -> "Solver | None":
+        """Return a far quicker solver whose log evidence may be off by any term, if there is one."""
+        return None
+
     def check(self, n: int) -> None:  # noqa: B027
         """Raise `LimitError` if ordinary prompts of `n` examples are past the solver's limits."""
 

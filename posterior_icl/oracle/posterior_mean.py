@@ -18,6 +18,7 @@ from ..priors.tasks import check_size
 from ..prompts import Prompts, as_finite, check_domains, first_position, read_prompts
 from ..streams import Seed, generator
 from ..threads import extremes
+from .deferred import DeferredPosterior, DeferringMethod
 from .distribution import Distribution, Part
 from .estimator import OnePromptRegressor
 from .pointwise import PointwiseDistribution
@@ -34,13 +35,15 @@ MAX_JOINT_QUERIES = 2**13
 _ABSURD = 100  # times the prior's bound on g plus its noise: a response that can only be a mistake
 _LARGEST_RESPONSE = 1e50  # its square has to stay far from overflow
 
+Method = AutoMethod | DeferringMethod | PriorMethod
+
 
 @dataclass(frozen=True)
 class _Prepared:
     """What follows from the oracle's settings alone."""
 
     settings: tuple[Any, ...]
-    method: AutoMethod | PriorMethod
+    method: Method
     is_on_host: bool
     largest_response: float
     restricted: list[Likelihood]  # all the components' likelihoods, unless one takes any response
@@ -107,7 +110,10 @@ class PosteriorMean(OnePromptRegressor):
     def posterior(self, x: Any, y: Any, x_query: Any) -> Posterior:
         """Return the mean, its spread and errors for `x` [B, n, d], `y` [B, n] and `x_query` [B, q, d]."""
         prompts = self._read(x, y, x_query)
-        return Posterior(*map(prompts.restore, vars(self._solve(prompts)).values()))
+        posterior = self._solve(prompts)
+        if isinstance(posterior, DeferredPosterior):
+            return posterior.mapped(prompts.restore)
+        return Posterior(*map(prompts.restore, vars(posterior).values()))
 
     def prefixes(self, x: Any, y: Any) -> Any:
         """Return [B, n], like a causal model: column i predicts g at `x[:, i]` from the `y` before it."""
@@ -176,7 +182,7 @@ class PosteriorMean(OnePromptRegressor):
         def read(row: int, distribution: Distribution) -> np.ndarray:
             return distribution.log_density(responses[row], self.tolerance)
 
-        log_evidence = self._fill(result, prompts, self.tolerance / 2, read).log_evidence
+        posterior = self._fill(result, prompts, self.tolerance / 2, read)
         # Where the draws missed a response, it joins the examples: the density is a ratio of evidences.
         missed = np.argwhere(np.isnan(result))
         for part in slices(len(missed), 2 * CPU_BUDGET // (prompts.x[:1].size + 1)):
@@ -184,7 +190,7 @@ class PosteriorMean(OnePromptRegressor):
             x = np.concatenate([prompts.x[rows], prompts.x_query[rows, queries, None]], axis=1)
             y = np.concatenate([prompts.y[rows], responses[rows, queries, None]], axis=1)
             extended = self._solve(replace(prompts, x=x, y=y, x_query=x[:, :0]))
-            result[rows, queries] = extended.log_evidence - log_evidence[rows]
+            result[rows, queries] = extended.log_evidence - posterior.log_evidence[rows]
         return prompts.restore(result)
 
     def check(self, n: int) -> None:
@@ -215,9 +221,7 @@ class PosteriorMean(OnePromptRegressor):
     def _visit(self, prompts: Prompts, tolerance: float, visit: Visitor) -> Posterior:
         if self.method != "auto":
             raise ValueError('quantiles, draws and densities need method="auto"')
-        method = AutoMethod(
-            self.prior, max(tolerance, MIN_TOLERANCE), self._most_draws() or math.inf, self.seed
-        )
+        method = self._auto_method(max(tolerance, MIN_TOLERANCE))
         return method(self._backend(), replace(prompts, x_query=prompts.x_query[:, :0]), visit)
 
     def _prepare(self) -> _Prepared:
@@ -236,7 +240,7 @@ class PosteriorMean(OnePromptRegressor):
             )
         return prepared
 
-    def _build_method(self) -> AutoMethod | PriorMethod:
+    def _build_method(self) -> Method:
         if not isinstance(self.prior, Prior):
             raise ValueError(
                 f"prior must be a prior, such as Besov, LatentPrior or Mixture, not {self.prior!r}"
@@ -256,7 +260,12 @@ class PosteriorMean(OnePromptRegressor):
             return PriorMethod(self.prior, self.draws, self.seed)
         if method == "prior":
             return PriorMethod(self.prior, self._most_draws() or DEFAULT_PRIOR_DRAWS, self.seed)
-        return AutoMethod(self.prior, tolerance, self._most_draws() or math.inf, self.seed)
+        return self._auto_method(tolerance)
+
+    def _auto_method(self, tolerance: float) -> AutoMethod | DeferringMethod:
+        method = AutoMethod(self.prior, tolerance, self._most_draws() or math.inf, self.seed)
+        quick = method.without_evidence()
+        return DeferringMethod(quick, method) if quick else method
 
     def _most_draws(self) -> int | None:
         draws = None if self.draws is None else whole("draws", self.draws, 1)

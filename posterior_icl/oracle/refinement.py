@@ -1,5 +1,6 @@
 """`method="auto"`: each component's solver, refined prompt by prompt until the tolerance is met."""
 
+import copy
 import math
 from collections import defaultdict
 from collections.abc import Callable, Hashable
@@ -69,6 +70,14 @@ class AutoMethod:
         self._is_noiseless = any(isinstance(each.likelihood, NoNoise) for each in prior.components)
         self._probes = prior.draw_inputs(probe_generator(), 0 if self._solvers.are_exact else PROBES)
         self._key = int(keys(generator(seed, "oracle"), 1)[0])
+
+    def without_evidence(self) -> "AutoMethod | None":
+        """Return a quicker method whose `log_evidence` means nothing, if there is one."""
+        if not (solvers := self._solvers.without_evidence()):
+            return None
+        quicker = copy.copy(self)
+        quicker._solvers = solvers
+        return quicker
 
     def check(self, n: int) -> None:
         self._solvers.check(n)

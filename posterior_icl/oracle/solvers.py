@@ -1,5 +1,6 @@
 """The solvers of all the components of a prior, taken as one."""
 
+import copy
 import math
 from collections import defaultdict
 from collections.abc import Hashable, Iterator
@@ -93,6 +94,15 @@ class Solvers:
         self.owners = np.full(len(prior.components), -1)  # the position of each component's solver
         for position, member in enumerate(self._members):
             self.owners[member.components] = position
+
+    def without_evidence(self) -> "Solvers | None":
+        """Return quicker solvers that give no evidence, if there are any. A mixture's weights need it."""
+        member = self._members[0]
+        if len(self.owners) > 1 or not (solver := member.solver.without_evidence()):
+            return None
+        quicker = copy.copy(self)
+        quicker._members = [member._replace(solver=solver)]
+        return quicker
 
     def check(self, n: int) -> None:
         for member in self._members:

@@ -1,32 +1,25 @@
 """A user's own prior, as a function of standard normal latents."""
 
-import threading
 from collections.abc import Callable
-from contextlib import nullcontext
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from ..batching import slices
 from ..checks import one_of, positive, whole
 from ..errors import LimitError
 from ..hyperpriors import checked_noise
 from ..inference import TemperingSolver, normals
 from ..likelihoods import Likelihood, additive_noise
-from ..prompts import as_finite
-from .description import OPTIONAL, PROBE_DRAWS
+from .description import OPTIONAL
 from .draws import Draws
 from .inputs import Recorded, fingerprint, probe_generator
 from .responses import USUAL_NOISE, TakesLikelihood
+from .user_function import UserFunction, probe_blocks, trial_arguments
 
 MAX_LATENTS = 512
 MAX_TENSOR_LATENTS = 10_000
-
-_TRIAL_SIZES = 67, 13  # latents and points; odd and unequal, so that a wrong axis shows
-_PROBE_BLOCK = 128  # latents and points in one call of a probe
-_one_call_at_a_time = threading.RLock()
 
 
 @dataclass(frozen=True)
@@ -38,7 +31,8 @@ class LatentPrior(TakesLikelihood):
             functions at each point. It needs no gradient, and may jump.
         latents: The number of latents, up to 512, or up to 10,000 with `tensors`.
         dim: The dimension of x.
-        noise: The scale of y - f, as in SciPy: the standard deviation only for Gaussian noise.
+        noise: The scale of y - f, as in SciPy: the standard deviation only for Gaussian noise. It
+            may be a SciPy distribution.
         noise_family: "gaussian", "laplace" or "student-t".
         noise_df: The degrees of freedom of "student-t".
         inputs: The distribution of x, as for `Prior`. It is standard normal by default.
@@ -63,14 +57,12 @@ class LatentPrior(TakesLikelihood):
     function: Callable[[Any, Any], Any]
     latents: int
     dim: int = 1
-    noise: float = USUAL_NOISE
+    noise: Any = USUAL_NOISE
     noise_family: str = "gaussian"
     noise_df: float | None = None
     inputs: Any = None
     likelihood: Likelihood = field(default=None, compare=False)  # type: ignore[assignment]
     tensors: bool = field(default=False, metadata=OPTIONAL)
-
-    _refills_its_output = False
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -108,41 +100,25 @@ class LatentPrior(TakesLikelihood):
         settings = {name: getattr(self, name) for name in ("function", "likelihood")}
         return {name: it.fingerprint for name, it in settings.items() if isinstance(it, Recorded)}
 
-    def _trial(self) -> tuple[np.ndarray, np.ndarray]:
-        """Return the fixed z and x on which the function is tried."""
-        rng = probe_generator()
-        return rng.standard_normal((_TRIAL_SIZES[0], self.latents)), self.draw_inputs(rng, _TRIAL_SIZES[1])
-
     @cached_property
     def tensor_function(self) -> Any:
         """With `tensors`, the `TensorFunction` that calls and differentiates the user's function."""
         from ..inference.gradients import TensorFunction  # it imports torch, which takes seconds
 
-        return TensorFunction(self.function, *self._trial())
+        return TensorFunction(self.function, *trial_arguments(self))
 
     @property
     def _runs_in_torch(self) -> bool:
         return self.tensors and not isinstance(self.function, Recorded)
 
-    def _call(self, z: np.ndarray, x: np.ndarray) -> Any:
-        return (
-            self.tensor_function.on_arrays(z, x) if self._runs_in_torch else self.function(z.copy(), x.copy())
-        )
+    @cached_property
+    def _function(self) -> UserFunction:
+        function = self.tensor_function.on_arrays if self._runs_in_torch else self.function
+        return UserFunction("function", function, _as_values, self)
 
     def _try(self) -> dict[str, str]:
-        """Check that the function takes one z and one x at a time, and return the code's fingerprints."""
-        z, x = self._trial()
-        values = self.evaluate(z, x)
-        corner = self.evaluate(z[-1:], x[-5:])
-        held = self._call(z, x)
-        before = as_finite("function(z, x)", held).copy()
-        self.evaluate(z[::-1], x[::-1])
-        vars(self)["_refills_its_output"] = not np.array_equal(as_finite("function(z, x)", held), before)
-        if not np.allclose(values[-1:, -5:], corner, rtol=0, atol=1e-4 * np.abs(values).max()):
-            raise ValueError(
-                "function(z, x)[i, j] must depend on z[i] and x[j] alone, but it changed with the other "
-                "rows or between calls; take all randomness from z, and do not normalise over a batch"
-            )
+        """Try the user's code out, and return its fingerprints."""
+        values = self._function.trial_values
         fingerprints = {"function": fingerprint(values)}
         if "likelihood" in self.code_settings:
             fingerprints["likelihood"] = fingerprint(self._responses(values))
@@ -157,22 +133,7 @@ class LatentPrior(TakesLikelihood):
 
     def evaluate(self, z: np.ndarray, x: np.ndarray) -> np.ndarray:
         """Return the function's values [M, P]. It gets copies of `z` and `x`, which it may edit."""
-        shape = len(z), len(x)
-        if not all(shape):
-            return np.zeros(shape)
-        try:
-            # Another thread must not refill the function's array before it is copied.
-            with _one_call_at_a_time if self._refills_its_output else nullcontext():
-                values = as_finite("function(z, x)", self._call(z, x)).copy()
-        except Exception as error:
-            error.add_note(f"in the prior's function, for z {list(z.shape)} and x {list(x.shape)}")
-            raise
-        if values.shape not in (shape, (*shape, 1)):
-            raise ValueError(
-                f"the prior's function gave shape {list(values.shape)} for z {list(z.shape)} and "
-                f"x {list(x.shape)}; expected {list(shape)}, one value for each z and point"
-            )
-        return values.reshape(shape)
+        return self._function(z, x) if len(z) and len(x) else np.zeros((len(z), len(x)))
 
     @property
     def function_size(self) -> int:
@@ -190,8 +151,8 @@ class LatentPrior(TakesLikelihood):
             return TemperingSolver(self, tolerance)
         from ..inference.gradients import GradientSolver, tensor_solver
 
-        solver = tensor_solver(self, tolerance, *self._trial())
-        if self._refills_its_output and isinstance(solver, GradientSolver):
+        solver = tensor_solver(self, tolerance, *trial_arguments(self))
+        if self._function.refills_its_output and isinstance(solver, GradientSolver):
             raise ValueError("a torch function of many latents must return a new tensor, and not refill one")
         return solver
 
@@ -203,18 +164,21 @@ class LatentPrior(TakesLikelihood):
     def probed_values(self, name: str) -> np.ndarray:
         if name not in ("function", "likelihood"):
             return super().probed_values(name)
-        rng = probe_generator()
-        size = PROBE_DRAWS if self.latents <= MAX_LATENTS else _PROBE_BLOCK  # drawn at once, within memory
-        blocks = []
-        for _ in range(PROBE_DRAWS // size):
-            z = rng.standard_normal((size, self.latents))
-            x = self.draw_inputs(rng, size)
-            blocks += [self.evaluate(z[block], x[block]) for block in slices(size, _PROBE_BLOCK)]
-        values = np.stack(blocks)
+        values = np.stack([self.evaluate(z, x) for z, x in probe_blocks(self)])
         return values if name == "function" else self._responses(values.diagonal(0, 1, 2).copy())
 
     def describe(self) -> dict[str, Any]:
         return super().describe() | vars(self)["_fingerprints"]
+
+
+def _as_values(values: np.ndarray, z: tuple[int, int], x: tuple[int, int]) -> np.ndarray:
+    shape = z[0], x[0]
+    if values.shape not in (shape, (*shape, 1)):
+        raise ValueError(
+            f"the prior's function gave shape {list(values.shape)} for z {list(z)} and "
+            f"x {list(x)}; expected {list(shape)}, one value for each z and point"
+        )
+    return values.reshape(shape)
 
 
 @dataclass(frozen=True)

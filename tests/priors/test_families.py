@@ -95,7 +95,7 @@ def test_train_bench_export_and_score(name, tmp_path, monkeypatch):
     ):
         result = command(f"{line} --prior {module}:prior")
         assert result.exit_code == 0, result.output
-    risks = pd.read_csv("results/risks.csv").set_index("predictor")
+    risks = pd.read_csv("results/risks.csv").groupby("predictor").first()
     assert 0 < risks.loc["oracle", "conditional_risk"] < risks.loc["transformer", "conditional_risk"]
     with np.load("tasks.npz") as exported:
         answers = PosteriorMean(FAMILIES[name])(exported["x"], exported["y"], exported["x_query"])

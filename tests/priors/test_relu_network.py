@@ -27,11 +27,16 @@ QUICK = ReluNetwork(dim=5, hidden=10)
 TORCH = select_backend("torch", "cpu")
 
 
-class ByChains(ReluNetwork):
-    """Takes the solver that leaves out the evidence, in every call."""
+class Annealer(solver.NetworkSolver):
+    def without_evidence(self):
+        return None
+
+
+class ByAnnealing(ReluNetwork):
+    """Takes the solver that gives the evidence, in every call."""
 
     def solver(self, tolerance):
-        return super().solver(tolerance).without_evidence()
+        return Annealer(self, tolerance)
 
 
 @cache
@@ -134,25 +139,39 @@ def test_the_spread_over_seeds_is_the_claimed_error():
 
 @engines
 def test_chains_agree_with_annealing(engine, monkeypatch):
-    prior = ReluNetwork(dim=16, hidden=16, noise=0.3)
+    prior = ByAnnealing(dim=16, hidden=16, noise=0.3)
     prompt = prompts(prior.sample(1, 16, 32), 0)
     expected = PosteriorMean(prior, tolerance=0.05).posterior(*prompt)
     monkeypatch.delattr(solver, "survey")  # so that the chains cannot hand the prompt over
-    found = PosteriorMean(ByChains(16, 16, 0.3), **engine).posterior(*prompt)
+    found = PosteriorMean(ReluNetwork(16, 16, 0.3), **engine).posterior(*prompt)
     assert rms(found.mean - expected.mean) < 1.5 * rms(np.hypot(found.mc_error, expected.mc_error))
     assert rms(found.std / expected.std - 1) < 0.08
 
 
+def test_the_evidence_is_computed_only_when_it_is_read(monkeypatch):
+    prior = ReluNetwork(dim=16, hidden=16, noise=0.3)
+    x, y, x_query = prompts(prior.sample(2, 8, 3))
+    expected = PosteriorMean(ByAnnealing(16, 16, 0.3)).posterior(x, y, x_query).log_evidence
+    oracle = PosteriorMean(prior)
+    with monkeypatch.context() as patch:
+        patch.delattr(solver, "survey")  # which only the annealer calls by this name
+        posterior = oracle.posterior(x, y, x_query)
+        np.testing.assert_array_equal(posterior.mean, oracle(x, y, x_query))
+    y[:] = 0
+    copied = pickle.loads(pickle.dumps(posterior))
+    np.testing.assert_allclose([posterior.log_evidence, copied.log_evidence], [expected, expected])
+
+
 def test_chains_that_cannot_move_hand_the_prompt_over(monkeypatch):
-    prior = ByChains(dim=16, hidden=16, noise=0.3)
+    prior = ReluNetwork(dim=16, hidden=16, noise=0.3)
     prompt = prompts(prior.sample(1, 24, 8), 0)
-    expected = PosteriorMean(ReluNetwork(16, 16, 0.3), tolerance=0.3).posterior(*prompt)
+    expected = PosteriorMean(ByAnnealing(16, 16, 0.3), tolerance=0.3).posterior(*prompt)
     draw_rounds = chains.draw_rounds
     monkeypatch.setattr(chains, "draw_rounds", lambda *given: draw_rounds(*given[:-1], [0] * len(given[-1])))
     np.testing.assert_array_equal(PosteriorMean(prior, tolerance=0.3)(*prompt), expected.mean)
 
 
-@pytest.mark.parametrize("prior", [QUICK, ByChains(16, 16)], ids=["annealing", "chains"])
+@pytest.mark.parametrize("prior", [QUICK, ReluNetwork(16, 16)], ids=["annealing", "chains"])
 def test_an_answer_depends_on_the_prompt_and_the_seed_alone(prior, monkeypatch):
     x, y, x_query = prompts(prior.sample(3, 6, 4))
     oracle = PosteriorMean(prior)
@@ -294,7 +313,7 @@ def test_a_move_that_diverges_is_rejected(backend):
         assert np.abs(backend.get(weights)).max() < 2 * np.abs(before).max()
 
 
-@pytest.mark.parametrize("prior", [SMALL, ByChains(16, 16)], ids=["annealing", "chains"])
+@pytest.mark.parametrize("prior", [SMALL, ReluNetwork(16, 16)], ids=["annealing", "chains"])
 def test_the_torch_backend_keeps_to_the_rules_of_a_gpu(prior, monkeypatch):
     monkeypatch.setattr(torch_backend, "_budget", lambda device: 2**28)
     tasks = prior.sample(4, 4, 3)
@@ -314,7 +333,7 @@ def test_the_torch_backend_keeps_to_the_rules_of_a_gpu(prior, monkeypatch):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("prior", "n"), [(QUICK, 20), (ReluNetwork(8, 30, noise=1e-3), 24), (ByChains(10, 30), 40)]
+    ("prior", "n"), [(QUICK, 20), (ReluNetwork(8, 30, noise=1e-3), 24), (ReluNetwork(10, 30), 40)]
 )
 def test_the_posterior_is_calibrated(prior, n):
     tasks = prior.sample(100, n, 16)

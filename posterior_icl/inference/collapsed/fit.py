@@ -17,11 +17,8 @@ from .model import GaussianModel
 class CollapsedFit:
     """The evidence of one prompt as a function of the latents, in the form that `search` takes."""
 
-    witness_draws = 2**12, 2**15  # fewer than usual: each is dearer, and the weights no longer have to fit
-
     def __init__(self, model: type[GaussianModel], prior: Any, batch: Batch) -> None:
         self.latents = model.latents(prior)
-        self.prior = self
         self.n = batch.y.shape[1]
         self._on_silence = model(prior, replace(batch, y=0 * batch.y))
         self._on_first = cache(lambda n: model(prior, replace(batch, x=batch.x[:, :n], y=batch.y[:, :n])))

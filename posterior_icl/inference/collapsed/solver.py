@@ -24,6 +24,7 @@ _FIRST_PARTICLES = 0.32  # in a replicate, times 1 / tolerance²; most of the va
 _FEWEST_PARTICLES = 32
 _PARTICLES_PER_LATENT = 4
 _PREDICTING_SHARE = 0.5  # of the particles, that are kept to predict with
+_WITNESS_DRAWS = 2**12, 2**15  # fewer than usual: each is dearer, and the weights no longer have to fit
 _RIVAL_SHARE = 0.1  # and kept as rivals to those
 
 
@@ -130,7 +131,7 @@ class CollapsedSolver(Solver):
         order = example_order(own.x[0], own.y[0], key)
         fit = CollapsedFit(self._model, self.prior, replace(own, x=own.x[:, order], y=own.y[:, order]))
         particles = self.draws(refinement)
-        sample, missed_share = search(fit, particles, refinement, witness_key, rng)  # type: ignore[arg-type]
+        sample, missed_share = search(fit, particles, refinement, witness_key, rng, _WITNESS_DRAWS)  # type: ignore[arg-type]
         kept = sample.thinned(int(_PREDICTING_SHARE * particles), int(_RIVAL_SHARE * particles), rng)
         kept = kept.scaled(sample.log_total - kept.log_total)
         return sample, kept[kept.runs.argsort(kind="stable")], missed_share
