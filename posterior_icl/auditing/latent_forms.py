@@ -9,7 +9,7 @@ import numpy as np
 from scipy.special import ndtr
 
 from ..inference import derive, normals
-from ..priors import Barron, DecisionTree, FeaturePrior, Linear, SparseLinear, TaskPool
+from ..priors import Barron, FeaturePrior, Linear, SparseLinear, TaskPool
 
 # Past this, tuning a built-in family's chain would take minutes for a prompt that its own solver has at once.
 MOST_BUILT_IN_LATENTS = 128
@@ -43,8 +43,6 @@ def _built_in_form(prior: Any) -> LatentForm | None:
     if isinstance(prior, TaskPool):
         size = len(prior.pool)
         return on_features(1, lambda z: prior.pool[np.minimum(ndtr(z[:, 0]) * size, size - 1).astype(int)])
-    if isinstance(prior, DecisionTree):
-        return _plain(prior.function_size, lambda z, x: prior.from_latents(z, prior.scale).at(x))
     if isinstance(prior, SparseLinear):
         return _weights_and_others(prior.dim, prior.dim, partial(_sparse_values, prior))
     if isinstance(prior, FeaturePrior):

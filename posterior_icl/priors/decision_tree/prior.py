@@ -60,14 +60,10 @@ class DecisionTree(Prior):
     def function_size(self) -> int:
         return 2 ** (self.depth + 1) - 1  # one number for each node
 
-    def from_latents(self, z: np.ndarray, scale: Any) -> Trees:
-        """Return the trees of standard normal latents [M, function_size]: the splits', then the leaves'."""
-        of_splits, of_leaves = np.split(z, [2**self.depth - 1], axis=1)
-        splits = np.minimum(ndtr(of_splits) * self.dim, self.dim - 1).astype(np.intp)
-        return Trees(self, splits, scale * of_leaves)
-
     def draw(self, keys: np.ndarray) -> Trees:
-        return self.from_latents(normals(keys, self.function_size), self.task_values("scale", keys)[:, None])
+        of_splits, of_leaves = np.split(normals(keys, self.function_size), [2**self.depth - 1], axis=1)
+        splits = np.minimum(ndtr(of_splits) * self.dim, self.dim - 1).astype(np.intp)
+        return Trees(self, splits, self.task_values("scale", keys)[:, None] * of_leaves)
 
     def solver(self, tolerance: float) -> TreeSolver:
         return TreeSolver(self, tolerance)
