@@ -50,6 +50,10 @@ class PromptLikelihood:
             raise Failure.NOT_FINITE.error()
         return np.maximum(total, IMPOSSIBLE, out=total)
 
+    def extended(self, z: np.ndarray, fits: np.ndarray, examples: slice) -> np.ndarray:
+        """Return the log-likelihoods up to the end of some examples, from the `fits` of those before them."""
+        return fits + self(z, examples)
+
     def usual(self, sample: Sample, rng: np.random.Generator) -> UsualFit:
         """Return how well the best of some draws would fit if it were the truth."""
         if not self.n or not len(sample):

@@ -93,6 +93,6 @@ def _sieve(fit: PromptLikelihood, z: np.ndarray, log_tickets: np.ndarray, margin
         kept = np.flatnonzero((log_tickets[alive] <= log_chances) & (fits > IMPOSSIBLE))
         z, fits, alive, log_chances = (each.take(kept, axis=0) for each in (z, fits, alive, log_chances))
         examples = slice(seen, min(fit.n, 2 * seen))
-        fits += fit(z, examples)
+        fits = fit.extended(z, fits, examples)
         seen = examples.stop
     return Sample(z, fits, -log_chances, alive % REPLICATES).possible()

@@ -31,6 +31,10 @@ class CollapsedFit:
             raise Failure.NOT_FINITE.error()
         return np.maximum(total, IMPOSSIBLE)
 
+    def extended(self, z: np.ndarray, fits: np.ndarray, examples: slice) -> np.ndarray:
+        """Return the log density up to the end of some examples, which has no use for the earlier `fits`."""
+        return self(z, slice(examples.stop))
+
     def _log_evidence(self, z: np.ndarray, n: int) -> np.ndarray:
         return self._on_first(n).log_evidences(np.zeros(len(z), int), z) if n else np.zeros(len(z))
 

@@ -131,7 +131,9 @@ class CollapsedSolver(Solver):
         order = example_order(own.x[0], own.y[0], key)
         fit = CollapsedFit(self._model, self.prior, replace(own, x=own.x[:, order], y=own.y[:, order]))
         particles = self.draws(refinement)
-        sample, missed_share = search(fit, particles, refinement, witness_key, rng, _WITNESS_DRAWS)  # type: ignore[arg-type]
+        fewest, most = _WITNESS_DRAWS
+        witness_draws = fewest, fewest if self._model.is_smooth(self.prior) else most
+        sample, missed_share = search(fit, particles, refinement, witness_key, rng, witness_draws)  # type: ignore[arg-type]
         kept = sample.thinned(int(_PREDICTING_SHARE * particles), int(_RIVAL_SHARE * particles), rng)
         kept = kept.scaled(sample.log_total - kept.log_total)
         return sample, kept[kept.runs.argsort(kind="stable")], missed_share
