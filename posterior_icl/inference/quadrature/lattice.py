@@ -17,18 +17,16 @@ from ..sample import IMPOSSIBLE
 from .survey import BITS, NEW, Aims, Nodes, next_nodes
 
 MAX_AXES = 3
-ACCURACY = (
-    0.1  # times the square of the tolerance: the share of an exact evidence that the rule may get wrong
-)
+ACCURACY = 0.1  # times the square of the tolerance: the share of an exact evidence that may be wrong
 
 _ORIGIN = 2 ** (BITS - 1)
-_FIRST_STRIDE = 2 ** (BITS - 5)
-_UNIT = 1.5 / _FIRST_STRIDE  # of a latent
-_REACH = 2 * _FIRST_STRIDE  # of the first grid, on each side
+_FIRST_STRIDE = 2 ** (BITS - 6)  # so that the codes span 24 deviations each way, far more than has any weight
+_UNIT = 0.75 / _FIRST_STRIDE  # of a latent
+_REACH = 4 * _FIRST_STRIDE  # of the first grid, on each side
 _MOST_NODES = 2**17  # of one prompt, where the widest hyperpriors take thousands
 _SPARE_DEPTH = 1.0  # in log weight, beyond that of the accuracy
 _LONGEST_LOG_STEP = 0.6  # of a setting. Predictions change over so much, even where the evidence is flat
-_LONGEST_STEPS = 0.1, 0.76  # of a latent: the range within which that sets the longest
+_FINE_STEP = 0.1  # of a latent. Only the evidence can call for a shorter one
 
 LogEvidence = Callable[[np.ndarray, np.ndarray], np.ndarray]  # from prompts [N] and latents [N, k] to [N]
 
@@ -60,17 +58,15 @@ def integrate(
         prompts: B.
         accuracy: The share of the evidence that the rule may get wrong.
         extra_halvings: How many times to halve every step once that is met.
-        is_frugal: Whether each node is a sampler's run. The first grid is then finer, so that it nears
-            settings that do not fit by small steps, and the last may be coarser.
+        is_frugal: Whether each node is a sampler's run, so that the steps may stay twice as long.
     """
     axes = len(hyperpriors)
     depth = _SPARE_DEPTH - math.log(accuracy)
-    first_stride = _FIRST_STRIDE >> is_frugal
-    strides = np.full((prompts, axes), first_stride)
-    longest_steps = (_LONGEST_LOG_STEP * 2**is_frugal / hyperpriors.log_slopes).clip(*_LONGEST_STEPS)
+    strides = np.full((prompts, axes), _FIRST_STRIDE)
+    longest_steps = np.maximum(_LONGEST_LOG_STEP * 2**is_frugal / hyperpriors.log_slopes, _FINE_STEP)
     aims = Aims(depth, accuracy, longest_steps / _UNIT, _MOST_NODES << axes * extra_halvings)
     halvings = np.full(prompts, extra_halvings)
-    ticks = np.arange(-_REACH, _REACH + 1, first_stride) + _ORIGIN
+    ticks = np.arange(-_REACH, _REACH + 1, _FIRST_STRIDE) + _ORIGIN
     grid = np.stack(np.meshgrid(*[ticks] * axes), axis=-1).reshape(-1, axes)
     codes = np.tile(grid @ 2 ** (BITS * np.arange(axes)), prompts)
     rows = np.arange(prompts).repeat(len(grid))
@@ -88,8 +84,10 @@ def integrate(
         nodes = _joined([*growing, added])
         rows, codes = next_nodes(nodes, strides, halvings, aims)
         is_growing = np.bincount(rows, minlength=prompts).astype(bool)[nodes.rows]
-        finished.append(nodes.only(~is_growing))
-        growing = [nodes.only(is_growing)]
+        if not is_growing.all():
+            finished.append(nodes.only(~is_growing))
+            nodes = nodes.only(is_growing)
+        growing = [nodes]
     return _as_lattice(_joined(finished), strides * _UNIT, depth)
 
 

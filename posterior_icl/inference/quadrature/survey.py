@@ -10,7 +10,7 @@ from ...kernels.counter import derive
 from ..failures import Failure
 from ..sample import IMPOSSIBLE
 
-BITS = 20  # of a node's code for each axis. They span 32 first strides, far more than has any weight
+BITS = 20  # of a node's code, for each axis
 _UNRESOLVED = -1  # stands in a prompt's `halvings` once it can go no finer
 NEW, _PROMISING, _HOPELESS = range(3)
 
