@@ -24,7 +24,10 @@ def check_inherited(prior: Any, method: str, only: tuple[str, ...] = ()) -> None
     classes = type(prior).__mro__
     owner = next(each for each in classes if method in vars(each))
     names = {name for each in classes[: classes.index(owner)] for name in vars(each)}
-    redefined = sorted(name for name in names if _is_behaviour(owner, name) and (not only or name in only))
+    changed = {name for name in names if _is_behaviour(owner, name)}
+    if "likelihood" in names and not isinstance(type(prior).likelihood, str | None):  # not a field's default
+        changed.add("likelihood")
+    redefined = sorted(name for name in changed if not only or name in only)
     if redefined:
         raise ValueError(
             f"{type(prior).__name__} redefines {', '.join(redefined)} but inherits {method} from "
@@ -37,5 +40,4 @@ def _is_behaviour(owner: type, name: str) -> bool:
     if name in _HARMLESS or name.startswith("__") or name in getattr(owner, "__dataclass_fields__", ()):
         return False
     inherited = inspect.getattr_static(owner, name, None)
-    is_method = inspect.isroutine(inherited) or isinstance(inherited, property | cached_property)
-    return is_method or name == "likelihood"
+    return inspect.isroutine(inherited) or isinstance(inherited, property | cached_property)

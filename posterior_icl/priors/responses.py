@@ -19,6 +19,12 @@ class TakesLikelihood(Prior):
     # The likelihood that the noise gave, which `dataclasses.replace` must not carry past a change.
     _noise: Likelihood | None = field(default=None, compare=False, repr=False, kw_only=True)
 
+    def __post_init__(self) -> None:
+        # The field's default would hide a likelihood that a subclass gives as a class attribute.
+        if self.likelihood is None and isinstance(type(self).likelihood, Likelihood):
+            vars(self)["likelihood"] = type(self).likelihood
+        super().__post_init__()
+
     @property
     def has_noise(self) -> bool:
         """Whether the responses come from `noise`, and not from a `likelihood` that was given."""
@@ -37,6 +43,8 @@ class TakesLikelihood(Prior):
             return {"noise": noise, "likelihood": likelihood, "_noise": likelihood}
         if self.noise != USUAL_NOISE:
             raise ValueError("give either a likelihood or the settings of the noise, not both")
+        if self.likelihood is type(self).likelihood and isinstance(self.likelihood, Likelihood):
+            return {}
         name = one_of("likelihood", self.likelihood_name or self.likelihood, tuple(NAMED_LIKELIHOODS))
         return {"likelihood": NAMED_LIKELIHOODS[name]}
 

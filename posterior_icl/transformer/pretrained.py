@@ -13,6 +13,7 @@ import torch
 
 from posterior_icl.digests import content_digest
 from posterior_icl.errors import LimitError
+from posterior_icl.likelihoods import GaussianNoise
 from posterior_icl.priors import Besov, GaussianProcess, Prior, same_distribution
 from posterior_icl.priors.base import TASK_SHARE
 from posterior_icl.transformer.batches import prompts_digest
@@ -73,7 +74,10 @@ def transformer_for(
 def _usual_recipe(prior: Prior) -> Recipe:
     """Choose linear attention for the families that it is known to learn, and otherwise the small encoder."""
     families = (Besov, GaussianProcess) if prior.dim == 1 else (Besov,)
-    is_known = all(isinstance(each, families) for each in prior.components)
+    is_known = all(
+        isinstance(each, families) and isinstance(each.likelihood, GaussianNoise) and not each.hyperpriors
+        for each in prior.components
+    )
     if is_known and prior.dim <= 2 and has_inputs_in_cube(prior):
         recipe = RECIPES["long" if prior.dim == 1 else "long-2d"]
         if _is_quick_to_draw(prior, recipe):

@@ -11,8 +11,7 @@ import numpy as np
 from ...kernels.numba_backend import derive, example_order
 from ..nodes import log_sums, pool_nodes
 from ..quadrature.lattice import ACCURACY, MAX_AXES, Lattice, integrate, smooth_draws
-from ..sample import Sample
-from ..search import search
+from ..search import Found, search
 from ..smc import Particles
 from ..solver import REPLICATES, Batch, Conditioned, Diagnostics, GaussianMixture, Solver
 from .fit import CollapsedFit
@@ -23,9 +22,8 @@ _NODE_STATE = 32  # values that a lattice holds for one node
 _FIRST_PARTICLES = 0.32  # in a replicate, times 1 / tolerance²; most of the variance needs no sampling
 _FEWEST_PARTICLES = 32
 _PARTICLES_PER_LATENT = 4
-_PREDICTING_SHARE = 0.5  # of the particles, that are kept to predict with
+_KEPT_PER_PARTICLE = 4  # draws in the final sample, roughly
 _WITNESS_DRAWS = 2**12, 2**15  # fewer than usual: each is dearer, and the weights no longer have to fit
-_RIVAL_SHARE = 0.1  # and kept as rivals to those
 
 
 class _Nodes(NamedTuple):
@@ -63,7 +61,7 @@ class CollapsedSolver(Solver):
         )
 
     def values_per_prompt(self, plan: Any, n: int, points: int, refinement: int) -> int:
-        nodes = self.draws(refinement) or _NODES_PER_AXIS**self._latents
+        nodes = _KEPT_PER_PARTICLE * self.draws(refinement) or _NODES_PER_AXIS**self._latents
         return nodes * (_NODE_STATE + 2 * points) + n * self.prior.dim
 
     def condition(self, batch: Batch, refinement: int) -> Conditioned:
@@ -107,7 +105,7 @@ class CollapsedSolver(Solver):
     def _by_sampling(self, batch: Batch, refinement: int) -> _Nodes:
         prompts = range(len(batch.y))
         found = batch.backend.map_jobs(partial(self._search, batch, refinement), prompts)
-        samples, kept, missed_shares = zip(*found, strict=True)
+        samples, missed_shares = zip(*found, strict=True)
         log_evidence = np.array([log_sums(it.runs, it.log_weights, REPLICATES) for it in samples])
         ess = np.array([Particles(it.log_weights).ess if len(it) else 1.0 for it in samples])
 
@@ -115,16 +113,16 @@ class CollapsedSolver(Solver):
             return rng.choice(samples[row].z, count, p=Particles(samples[row].log_weights).weights)
 
         return _Nodes(
-            np.concatenate([row * REPLICATES + it.runs for row, it in enumerate(kept)]),
-            np.concatenate([it.z for it in kept]),
-            np.concatenate([it.log_weights for it in kept]),
+            np.concatenate([row * REPLICATES + it.runs for row, it in enumerate(samples)]),
+            np.concatenate([it.z for it in samples]),
+            np.concatenate([it.log_weights for it in samples]),
             log_evidence + math.log(REPLICATES),
             Diagnostics(ess[:, None], np.array(missed_shares)[:, None]),
             draw,
         )
 
-    def _search(self, batch: Batch, refinement: int, row: int) -> tuple[Sample, Sample, float]:
-        """Return one prompt's sample, a smaller one to predict with, and the share it may have missed."""
+    def _search(self, batch: Batch, refinement: int, row: int) -> Found:
+        """Return one prompt's sample, replicate after replicate, and the share that it may have missed."""
         key, witness_key = derive(batch.keys[row : row + 1], np.arange(2))
         rng = np.random.Generator(np.random.SFC64([int(key) % 2**64, refinement]))
         own = batch[np.array([row])]
@@ -134,9 +132,7 @@ class CollapsedSolver(Solver):
         fewest, most = _WITNESS_DRAWS
         witness_draws = fewest, fewest if self._model.is_smooth(self.prior) else most
         sample, missed_share = search(fit, particles, refinement, witness_key, rng, witness_draws)  # type: ignore[arg-type]
-        kept = sample.thinned(int(_PREDICTING_SHARE * particles), int(_RIVAL_SHARE * particles), rng)
-        kept = kept.scaled(sample.log_total - kept.log_total)
-        return sample, kept[kept.runs.argsort(kind="stable")], missed_share
+        return Found(sample[sample.runs.argsort(kind="stable")], missed_share)
 
     def _mixtures(
         self, model: GaussianModel, row: int, z: np.ndarray, log_weights: np.ndarray, draw: Any
