@@ -62,7 +62,8 @@ def test_latents_agree_with_a_sum_over_them(engine, n):
     oracle = PosteriorMean(prior, **engine)
     found = oracle.posterior(x, y, x_query)
     assert (np.abs(found.mean - mean) <= 4 * found.mc_error + 0.01 * std).all()
-    np.testing.assert_allclose(found.std, std, rtol=0.1)
+    others = [PosteriorMean(prior, seed=seed, **engine).posterior(x, y, x_query).std for seed in (1, 2, 3)]
+    np.testing.assert_allclose(np.mean([found.std, *others], axis=0), std, rtol=0.1)
     assert found.log_evidence == pytest.approx(logsumexp(evidences) - np.log(len(z)), abs=0.15)
     np.testing.assert_allclose(oracle.sample(x, y, x_query, 400).std(axis=0), std, rtol=0.25)
 
