@@ -243,7 +243,7 @@ def test_a_prior_whose_posterior_is_unknown_is_an_error_alone_and_mixed(prior, m
 
 
 @pytest.mark.filterwarnings("ignore::posterior_icl.CollapseWarning")
-@pytest.mark.parametrize("prior", [Unsolved(), Positive(1, noise=1.0), Counted(1, scale=0.3)], ids=repr)
+@pytest.mark.parametrize("prior", [Unsolved(), Positive(1, noise=1.0), Counted(1, scale=0.3)])
 def test_plain_prior_draws_still_give_its_own_posterior(prior):
     tasks = prior.sample(600, 2, 4)
     assert_calibrated(PosteriorMean(prior, "prior", draws=4000).posterior(*prompts(tasks)), tasks)
