@@ -1,16 +1,18 @@
 """The search for one prompt's posterior: temper, call the witness, climb to the modes of both, and pool."""
 
 import math
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
+from ..kernels.numba_backend import derive, example_order
 from .envelope import pool, typical_log_evidence
 from .fits import PromptLikelihood
 from .modes import find_modes
 from .sample import Sample, joined
 from .smc import Particles, smc
-from .solver import REPLICATES, WARY_REFINEMENTS
+from .solver import REPLICATES, WARY_REFINEMENTS, Batch
 from .tempering import Tempering, as_sample
 from .witness import Effort, witness
 
@@ -36,6 +38,15 @@ class Found(NamedTuple):
 
     sample: Sample
     missed_share: float
+
+
+def search_start(batch: Batch, row: int, refinement: int) -> tuple[Batch, int, np.random.Generator]:
+    """Return one prompt with its examples shuffled, the key of its witness, and the source of all else."""
+    own = batch[np.array([row])]
+    key, witness_key = derive(own.keys, np.arange(2))
+    order = example_order(own.x[0], own.y[0], key)
+    rng = np.random.Generator(np.random.SFC64([int(key) % 2**64, refinement]))
+    return replace(own, x=own.x[:, order], y=own.y[:, order]), witness_key, rng
 
 
 def search(

@@ -10,11 +10,10 @@ import numpy as np
 from ..batching import CALL_BUDGET, map_points
 from ..errors import LimitError
 from ..kernels import Backend
-from ..kernels.numba_backend import derive, example_order
 from ..threads import map_threads
 from .fits import PromptLikelihood
 from .sample import Sample
-from .search import Found, search
+from .search import Found, search, search_start
 from .smc import TINY, Particles
 from .solver import PROBES, REPLICATES, Batch, Conditioned, Diagnostics, GaussianMixture, Solver
 
@@ -95,10 +94,8 @@ class TemperingSolver(Solver):
         return search(fit, self.draws(refinement), refinement, key, rng)
 
     def _condition_one(self, batch: Batch, refinement: int, row: int) -> tuple[Sample, _Answer]:
-        key, witness_key = derive(batch.keys[row : row + 1], np.arange(2))
-        rng = np.random.Generator(np.random.SFC64([int(key) % 2**64, refinement]))
-        order = example_order(batch.x[row], batch.y[row], key)
-        fit = PromptLikelihood(self.prior, batch.x[row, order], batch.y[row, order])
+        prompt, witness_key, rng = search_start(batch, row, refinement)
+        fit = PromptLikelihood(self.prior, prompt.x[0], prompt.y[0])
         sample, missed_share = self.search(fit, refinement, witness_key, rng, batch.backend)
         if not len(sample):
             zeros = np.zeros((REPLICATES, batch.x_query.shape[1]))

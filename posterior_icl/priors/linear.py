@@ -65,7 +65,7 @@ class Linear(TakesLikelihood, CoefficientPrior):
         checked["cov"] = cov = _checked_array("cov", self.cov, [(dim, dim), (dim,)])
         if isinstance(cov, np.ndarray):
             checked["cov"] = np.diag(cov) if cov.ndim == 1 else cov
-            checked["_cov_root"] = _covariance_root(checked["cov"])
+            checked["_cov_root"] = _symmetric_root(checked["cov"])
         return checked
 
     def design(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -80,7 +80,7 @@ class Linear(TakesLikelihood, CoefficientPrior):
 
     @cached_property
     def _cov_root(self) -> np.ndarray:
-        return self.cov() if isinstance(self.cov, Recorded) else _covariance_root(self.cov)
+        return self.cov() if isinstance(self.cov, Recorded) else _symmetric_root(self.cov)
 
     @property
     def _weight_mean(self) -> np.ndarray:
@@ -130,7 +130,7 @@ def _checked_array(name: str, values: Any, shapes: list[tuple[int, ...]]) -> Any
     return array
 
 
-def _covariance_root(cov: np.ndarray) -> np.ndarray:
+def _symmetric_root(cov: np.ndarray) -> np.ndarray:
     """Return L [d, d] with LLᵀ = `cov`. It is the correlations that are judged, so units do not matter."""
     deviations = np.sqrt(np.abs(cov.diagonal()))
     units = np.where(deviations > 0, deviations, 1)

@@ -2,16 +2,14 @@
 
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 from functools import cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...kernels.numba_backend import derive, example_order
 from ..nodes import log_sums, pool_nodes
 from ..quadrature.lattice import ACCURACY, MAX_AXES, Lattice, integrate, smooth_draws
-from ..search import Found, search
+from ..search import Found, search, search_start
 from ..smc import Particles
 from ..solver import REPLICATES, Batch, Conditioned, Diagnostics, GaussianMixture, Solver
 from .fit import CollapsedFit
@@ -123,11 +121,8 @@ class CollapsedSolver(Solver):
 
     def _search(self, batch: Batch, refinement: int, row: int) -> Found:
         """Return one prompt's sample, replicate after replicate, and the share that it may have missed."""
-        key, witness_key = derive(batch.keys[row : row + 1], np.arange(2))
-        rng = np.random.Generator(np.random.SFC64([int(key) % 2**64, refinement]))
-        own = batch[np.array([row])]
-        order = example_order(own.x[0], own.y[0], key)
-        fit = CollapsedFit(self._model, self.prior, replace(own, x=own.x[:, order], y=own.y[:, order]))
+        prompt, witness_key, rng = search_start(batch, row, refinement)
+        fit = CollapsedFit(self._model, self.prior, prompt)
         particles = self.draws(refinement)
         fewest, most = _WITNESS_DRAWS
         witness_draws = fewest, fewest if self._model.is_smooth(self.prior) else most

@@ -12,7 +12,7 @@ from ...batching import slices
 from ...errors import ConvergenceError, LimitError
 from ...kernels import Backend
 from ...kernels.numba_backend import derive
-from ..smc import log_sum_exp
+from ..smc import Particles
 from ..solver import NEGLIGIBLE_EVIDENCE, REPLICATES, Batch, Conditioned
 
 _RETREAT = 0.75  # in the latent of the noise, between the nodes that stand in for those that a solver refuses
@@ -32,6 +32,11 @@ class Answers(NamedTuple):
     surplus: np.ndarray
     distribution: np.ndarray  # that of the node's `Conditioned`
     place: np.ndarray  # the node's row in that
+
+    @property
+    def pooled_log_evidence(self) -> np.ndarray:
+        """That of all the replicates together, [N]."""
+        return Particles(self.log_evidence).log_mean
 
 
 class Evaluations:
@@ -63,7 +68,7 @@ class Evaluations:
                 positions.append(own[chosen])
                 parts.append(answers)
         self.rounds.append(reordered(parts, np.concatenate(positions).argsort()))
-        return log_mean(self.rounds[-1].log_evidence)
+        return self.rounds[-1].pooled_log_evidence
 
     def _is_hopeless(self, z: Latents, rows: np.ndarray) -> np.ndarray:
         """Tell for which prompts a higher noise has shown this one to be too low, where samplers are slow.
@@ -100,10 +105,10 @@ class Evaluations:
                 places = np.arange(len(rows))[:, None]
                 return [(place, self._solve(z, rows[place])[0][1]) for place in places]
             stand_in = self._solve(self._with_higher_noise(z), rows)
-            log_evidence = log_mean(stand_in[0][1].log_evidence)
+            log_evidence = stand_in[0][1].pooled_log_evidence
             if log_evidence + _log_prior(z) - self._best[rows] > 2 * math.log(self._owner.tolerance):
                 higher_still = self._solve(self._with_higher_noise(self._with_higher_noise(z)), rows)
-                if abs(log_mean(higher_still[0][1].log_evidence) - log_evidence) > self._owner.tolerance:
+                if abs(higher_still[0][1].pooled_log_evidence - log_evidence) > self._owner.tolerance:
                     raise
             return stand_in
 
@@ -127,11 +132,10 @@ class Evaluations:
                 rivals = self._best[own] - log_prior
                 prompts = replace(batch[own], keys=keys, plan=plan, rival_log_evidence=rivals)
                 answers = _as_answers(solver.condition(prompts, self._refinement), batch.backend)
-                log_evidence = log_mean(answers.log_evidence)
+                log_evidence = answers.pooled_log_evidence
                 self._best[own] = np.maximum(self._best[own], log_evidence + log_prior)
-                self._solved[z][own] = np.where(
-                    log_evidence > -np.inf, log_evidence, np.inf
-                )  # if it was skipped
+                is_skipped = log_evidence == -np.inf  # which bounds nothing at a lower noise
+                self._solved[z][own] = np.where(is_skipped, np.inf, log_evidence)
                 yield np.array(places[part]), answers
 
 
@@ -152,7 +156,3 @@ def _as_answers(conditioned: Conditioned, backend: Backend) -> Answers:
 
 def reordered(parts: list[Answers], order: np.ndarray) -> Answers:
     return Answers(*(np.concatenate(arrays)[order] for arrays in zip(*parts, strict=True)))
-
-
-def log_mean(log_evidence: np.ndarray) -> np.ndarray:
-    return log_sum_exp(log_evidence) - math.log(log_evidence.shape[1])

@@ -12,7 +12,7 @@ from ...errors import LimitError
 from ..nodes import log_sums, pool_nodes
 from ..smc import TINY
 from ..solver import REPLICATES, Batch, Conditioned, Diagnostics, GaussianMixture, Solver
-from .evaluations import Answers, Evaluations, Latents, log_mean, reordered
+from .evaluations import Answers, Evaluations, Latents, reordered
 from .lattice import ACCURACY, MAX_AXES, Lattice, integrate, smooth_draws
 
 _SAMPLED_ACCURACY = 0.2  # of quadrature, times the tolerance, where each evidence has an error of its own
@@ -63,7 +63,7 @@ class SettingsSolver(Solver):
 
         # Each replicate weighs the nodes by its own evidences, which keeps the replicates independent.
         runs = answers.log_evidence.shape[1]
-        log_masses = lattice.log_weights - np.nan_to_num(log_mean(answers.log_evidence))
+        log_masses = lattice.log_weights - np.nan_to_num(answers.pooled_log_evidence)
         groups = (rows[:, None] * runs + np.arange(runs)).ravel()
         order = groups.argsort(kind="stable")
         log_weights = (log_masses[:, None] + answers.log_evidence).ravel()[order]
